@@ -46,6 +46,12 @@ def bare_sgd(x: np.ndarray, sample: Callable, rng: np.random.Generator) -> None:
         x = x - LR * sample(x, rng)
 
 
+def guarded_sgd(x: np.ndarray, sample: Callable, rng: np.random.Generator) -> None:
+    """The price of the copy alone, which guards against a `sample` that edits its argument."""
+    while True:
+        x = x - LR * sample(x.copy(), rng)
+
+
 def bare_noisy(x: np.ndarray, jac: Callable, rng: np.random.Generator) -> None:
     while True:
         x = x - LR * (jac(x) + NOISE * rng.standard_normal(len(x)))
@@ -94,6 +100,7 @@ KICKS = {"radius": 1e-3, "g_thresh": 1e-10, "t_thresh": 50}
 RULES = {
     "gd": (bare_gd, {}, 1),
     "sgd": (bare_sgd, {"sample": True}, 1),
+    "sgd, beside a loop that copies x": (guarded_sgd, {"sample": True}, 1),
     "noisy-sgd": (bare_noisy, {"noise": NOISE}, 1),
     "pgd": (bare_pgd, KICKS, 1),
     "psgd": (bare_psgd, {"noise": NOISE, "sample": True}, 1),
@@ -131,15 +138,16 @@ def ours(method: str, x0: np.ndarray, options: dict, oracle: Callable) -> None:
     unsaddle.minimize(chain, x0, jac=jac, method=method, options=options | sampled | {"lr": LR})
 
 
-def step_rows(sizes: tuple[tuple[int, int, int], ...] = ((1_000, 600, 25), (1_000_000, 12, 4))) -> Iterator[list[str]]:
+def step_rows(sizes: tuple[tuple[int, int, int], ...] = ((1_000, 600, 25), (1_000_000, 12, 9))) -> Iterator[list[str]]:
     for size, steps, repeats in sizes:
         x0 = np.random.default_rng(1).uniform(0.5, 1.5, size)
-        for method, (bare, options, calls) in RULES.items():
+        for name, (bare, options, calls) in RULES.items():
+            method = name.split(",")[0]
             oracle = chain_sample if "sample" in options else chain_gradient
             loops = (partial(bare, x0, rng=np.random.default_rng(2)), partial(ours, method, x0, options))
             times = [[step_time(loop, oracle, steps, calls) for loop in loops] for _ in range(repeats)]
             by_hand, library = np.min(times, axis=0)
-            yield [method, f"{size:,}", duration(by_hand), duration(library), f"{library / by_hand:.2f}"]
+            yield [name, f"{size:,}", duration(by_hand), duration(library), f"{library / by_hand:.2f}"]
 
 
 def trial_rows() -> Iterator[list[str]]:

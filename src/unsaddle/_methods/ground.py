@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from .._curvature import Setting
 from .._domain import Domain
 from .._objective import Point, Vector, largest, norm
@@ -50,12 +48,10 @@ class Ground:
         objective.spend()
         objective.njev += 1
         try:
-            drawn = self.sample(objective.source.unflatten(x), self.sample_rng)  # type: ignore[misc]
+            drawn = [self.sample(objective.source.unflatten(x), self.sample_rng)]  # type: ignore[misc]
         except StopIteration:
             raise StreamEnded from None
-        if type(drawn) is np.ndarray is type(x) and drawn.shape == x.shape and drawn.dtype == x.dtype:
-            return drawn
-        return self.array(objective.layout.flatten(drawn, "the gradient from sample"))
+        return objective.source.adopt(drawn, "the gradient from sample")
 
     def _with_value(self, x: Vector) -> Vector:
         self._valued, self._value, gradient = self.objective.evaluate(x)

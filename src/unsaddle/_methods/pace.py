@@ -102,7 +102,7 @@ class Pace:
     def _measure(self, x: Vector) -> float:
         """ℓ near `x`. It is never so small that a step would be longer than `x` is large."""
         ground, setting = self.ground, self.setting
-        gradient = ground.raw_gradient(x) + 0  # a copy: the user may reuse the buffer
+        gradient = ground.raw_gradient(x)
         if ground.noisy:
             operator = self._secants(x, gradient, 0.1)
         else:
@@ -122,7 +122,7 @@ class Pace:
         def product(v: Vector) -> Vector:
             length = share / largest(v / lengths)
             state = ground.sample_rng.bit_generator.state
-            here = ground.raw_gradient(x) + 0
+            here = ground.raw_gradient(x)
             ground.sample_rng.bit_generator.state = state
             change = (ground.raw_gradient(x + length * v) - here) / length
             return change if bending is None else change + bending * v

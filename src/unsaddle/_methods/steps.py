@@ -1,6 +1,7 @@
-"""The steps of the first-order methods. They are pure and act along the last axis, so a batch of starts can lead."""
+"""The steps of the first-order methods. They act along the last axis, so a batch of starts can lead."""
 
 import math
+from operator import imul
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ def dot(a: Vector, b: Vector) -> Any:
     return float(a @ b) if a.ndim == 1 else np.einsum("...i,...i", a, b)
 
 
-def descend(x: Vector, gradient: Vector, lr: float) -> Vector:
-    """x − lr·gradient, with no temporary."""
-    moved = gradient * -lr
+def descend(x: Vector, gradient: Vector, lr: float, overwrite: bool = False) -> Vector:
+    """x − lr·gradient, with no temporary, and on request in the memory of `gradient`."""
+    moved = imul(gradient, -lr) if overwrite else gradient * -lr
     moved += x
     return moved
 
@@ -47,5 +48,7 @@ def too_concave(
 
     The margin for rounding keeps this false at rest and near a minimum.
     """
-    allowed = dot(gradient_ahead, lead) + curvature / 2 * dot(lead, lead) + 50 * precision * abs(value)
-    return value < value_ahead - allowed
+    shortfall = value_ahead - value - dot(gradient_ahead, lead) - 50 * precision * abs(value)
+    if lead.ndim == 1 and shortfall <= 0:  # the usual case saves a pass over the vector
+        return False
+    return shortfall > curvature / 2 * dot(lead, lead)

@@ -46,6 +46,9 @@ class Walk:
     def _leg(self, until: float) -> Pause:
         run, walker, pace, gradient_at = self.run, self.walker, self.pace, self.ground.gradient
         bare, step = not (run.watched or pace.adapts), walker.step
+        walker.overwrites = bare and self.objective.source.writable
+        if walker.overwrites and self.gradient is not None:
+            self.gradient = self.gradient.copy()  # the run's point holds it too
         while run.nit < until:
             x = self.x
             gradient = gradient_at(x) if self.gradient is None else self.gradient
@@ -62,7 +65,7 @@ class Walk:
             if walker.tested and self._returns():
                 return Pause.RETURNS
             self.previous, self.x, self.gradient = x, moved, None
-            del gradient  # so that the next one reuses its memory, which is still in the cache
+            del gradient  # so that the next one can have its memory, which is still in the cache
             run.nit += 1
         return Pause.DUE
 

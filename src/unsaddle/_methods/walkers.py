@@ -55,13 +55,17 @@ class Walker:
 
     kicked: Any = False  # by the last step
     tested = False  # the last step began with a return test
+    overwrites = False  # a step may use up its gradients, which keeps long vectors in the cache
 
     def __init__(self, terrain: Terrain, tuning: Tuning) -> None:
         self.terrain, self.tuning = terrain, tuning
 
     def step(self, x: Vector, gradient: Vector, square: Any) -> Vector:
         """The next iterate, from this one, its gradient and that gradient's squared length."""
-        return self.terrain.project(descend(x, gradient, self.tuning.lr))
+        return self._descend(x, gradient)
+
+    def _descend(self, x: Vector, gradient: Vector) -> Vector:
+        return self.terrain.project(descend(x, gradient, self.tuning.lr, self.overwrites))
 
     def brake(self) -> None:
         """Forget any momentum."""
@@ -78,7 +82,7 @@ class Noisy(Walker):
         terrain, tuning = self.terrain, self.tuning
         noisy = terrain.array(draw_noise(terrain.rng, x.shape, tuning.noise, tuning.noise_shape))
         noisy += gradient
-        return terrain.project(descend(x, noisy, tuning.lr))
+        return terrain.project(descend(x, noisy, tuning.lr, overwrite=True))
 
 
 class Perturbed(Walker):
@@ -107,7 +111,7 @@ class Perturbed(Walker):
         return self._move(x, gradient)
 
     def _move(self, x: Vector, gradient: Vector) -> Vector:
-        return self.terrain.project(descend(x, gradient, self.tuning.lr))
+        return self._descend(x, gradient)
 
 
 class Accelerated(Perturbed):
@@ -121,18 +125,19 @@ class Accelerated(Perturbed):
     def _move(self, x: Vector, gradient: Vector) -> Vector:
         terrain, tuning, velocity = self.terrain, self.tuning, self.velocity
         if velocity is None:
-            moved = super()._move(x, gradient)
+            moved = self._descend(x, gradient)
             self.velocity = moved - x
             return moved
         value, lead = terrain.value(x), tuning.momentum * velocity
         straight = x + lead
         ahead = terrain.project(straight)
         value_ahead, gradient = terrain.value_and_gradient(ahead)
-        moved = terrain.project(descend(ahead, gradient, tuning.lr))
-        self.velocity = moved - x
         curvature = (1 - tuning.momentum) ** 2 / tuning.lr
         lead = lead if ahead is straight else ahead - x
         concave = too_concave(value, value_ahead, gradient, lead, curvature, terrain.precision)
+        moved = self._descend(ahead, gradient)
+        del lead  # its memory serves the velocity
+        self.velocity = moved - x
         if not _some(concave):
             return moved
         self.velocity = _pick(concave, 0 * velocity, self.velocity)

@@ -1,5 +1,7 @@
 """Objectives written in NumPy, with SciPy's `jac`, `hess` and `hessp`."""
 
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,7 @@ from .source import Operator, Source, scalar
 from .vectors import Array
 
 _PAIR, _FLOAT64 = (tuple, list), np.dtype(float)
+_CHEAP_TO_COPY = 4096  # a shorter vector is copied sooner than one can find out whether it must be
 _DIFFERENCE_SCHEMES = ("2-point", "3-point", "cs")
 
 
@@ -28,7 +31,26 @@ def _derivative(given: Any, name: str) -> Any:
     return given
 
 
+def _references(box: list[Any]) -> int:
+    return sys.getrefcount(box[-1]) + weakref.getweakrefcount(box[-1])
+
+
+_ONLY_THE_BOX = _references([np.empty(0)])
+
+
+def _is_given_away(box: list[Any]) -> bool:
+    """Whether the array at the end of `box` can be reached through `box` alone, so that nobody can change it later."""
+    if _references(box) != _ONLY_THE_BOX or not box[-1].flags.carray:
+        return False
+    if box[-1].base is None:
+        return box[-1].flags.owndata
+    under = [box[-1].base]
+    return type(under[0]) is np.ndarray and under[0].flags.owndata and _references(under) == _ONLY_THE_BOX + 1
+
+
 class NumpySource(Source):
+    writable = True
+
     def __init__(
         self, fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...], jac: Any, hess: Any, hessp: Any
     ) -> None:
@@ -41,22 +63,25 @@ class NumpySource(Source):
         self.has_matrix = self._hess is not None
         self.has_products = self.has_matrix or self._hessp is not None
         bare = isinstance(layout.build(layout.leaves), np.ndarray)
-        self._plain = bare and layout.shapes == [(layout.size,)] and not layout.single_precision[0]
+        # The shape of variables that are one float64 array, which need no walk through a structure.
+        self._shape = layout.shapes[0] if bare and not layout.single_precision[0] else None
+        self._flat, self._large = self._shape == (layout.size,), layout.size >= _CHEAP_TO_COPY
 
     def start(self) -> Array:
         return np.concatenate([leaf.ravel() for leaf in self.layout.leaves], dtype=float)
 
     def unflatten(self, x: Array) -> Any:
-        if self._plain:
+        if self._flat:
             return x.copy()
+        if self._shape is not None:
+            return x.reshape(self._shape).copy()
         parts = zip(self.layout.split(x), self.layout.leaves, strict=True)
         return self.layout.build(part.astype(leaf.dtype) for part, leaf in parts)
 
-    def _flatten(self, tree: Any, what: str) -> Array:
-        # Always a copy: the user may reuse the buffer.
-        if self._plain and type(tree) is np.ndarray and tree.dtype is _FLOAT64 and tree.shape == self.layout.shapes[0]:
-            return tree.copy()
-        return self.layout.flatten(tree, what)
+    def adopt(self, box: list[Any], what: str) -> Array:
+        if type(box[-1]) is not np.ndarray or box[-1].dtype is not _FLOAT64 or box[-1].shape != self._shape:
+            return self.layout.flatten(box[-1], what)
+        return box[-1].ravel() if self._large and _is_given_away(box) else box[-1].flatten()
 
     def value(self, x: Array) -> float:
         if self.fused:
@@ -66,7 +91,7 @@ class NumpySource(Source):
     def gradient(self, x: Array) -> Array:
         if self._jac is None:
             return self.value_and_gradient(x)[1]
-        return self._flatten(self._jac(self.unflatten(x), *self._args), "the gradient from jac")
+        return self.adopt([self._jac(self.unflatten(x), *self._args)], "the gradient from jac")
 
     def value_and_gradient(self, x: Array) -> tuple[float, Array]:
         if not self.fused:
@@ -74,7 +99,8 @@ class NumpySource(Source):
         pair = self._fun(self.unflatten(x), *self._args)
         if not isinstance(pair, _PAIR) or len(pair) != 2:
             raise TypeError("with jac=True, fun must return (value, gradient)")
-        return scalar(pair[0]), self._flatten(pair[1], "the gradient from fun")
+        pair = list(pair)  # if the user has kept the pair, that now shows in the gradient's references
+        return scalar(pair[0]), self.adopt(pair, "the gradient from fun")
 
     def _matrix(self, x: Array) -> Any:
         matrix, size = self._hess(self.unflatten(x), *self._args), len(x)
@@ -87,8 +113,8 @@ class NumpySource(Source):
 
     def products(self, x: Array) -> Operator | None:
         if self._hessp is not None:
-            return lambda v: self._flatten(
-                self._hessp(self.unflatten(x), self.unflatten(v), *self._args), "the product from hessp"
+            return lambda v: self.adopt(
+                [self._hessp(self.unflatten(x), self.unflatten(v), *self._args)], "the product from hessp"
             )
         return self._matrix(x).__matmul__ if self.has_matrix else None
 

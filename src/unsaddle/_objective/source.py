@@ -20,6 +20,7 @@ class Source(ABC):
     fused = True  # the value comes with the gradient at no extra cost
     has_products = False
     has_matrix = False  # the user's own dense Hessian, which costs one call
+    writable = False  # the caller may overwrite a gradient
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -31,6 +32,10 @@ class Source(ABC):
     @abstractmethod
     def unflatten(self, x: Vector) -> Any:
         """A copy of `x` with the structure, float type and device of `x0`."""
+
+    def adopt(self, box: list[Any], what: str) -> Vector:
+        """The last item of `box`, shaped like the variables, as a flat vector that the user cannot change."""
+        return self.vectors.array(self.layout.flatten(box[-1], what))
 
     @abstractmethod
     def value(self, x: Vector) -> float: ...
