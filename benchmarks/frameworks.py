@@ -104,6 +104,7 @@ def _first_and_later(solver: Callable, fun: Callable, x0: Any) -> tuple[float, f
     def job() -> np.ndarray:
         return np.asarray(solver(fun, x0))
 
+    jax.clear_caches()
     return best_time(job, repeats=1)[0], *best_time(job)
 
 

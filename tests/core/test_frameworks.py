@@ -155,10 +155,10 @@ def test_torch_builds_the_gradients_graph_once_for_all_products():
     assert certificate.kind == "minimum" and len(calls) < 8 and certificate.nfev > 20
 
 
-def test_jax_traces_once_for_gradients_and_once_for_products():
+def test_jax_traces_once_for_gradients_and_products():
     traces = []
     result = unsaddle.minimize(lambda x: traces.append(x) or ((x**2 - 1) ** 2).sum(), jnp.zeros(30))
-    assert result.success and result.nhev > 2 and len(traces) == 2
+    assert result.success and result.nhev > 2 and len(traces) == 1
 
 
 def test_jax_passes_through_a_custom_vjp_and_python_branches():

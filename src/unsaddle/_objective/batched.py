@@ -32,8 +32,12 @@ def make_batch(
 
     `second` holds `hess` and `hessp`, which take one point.
     """
-    frameworks = {"torch": TorchBatch, "jax": JaxBatch, "numpy": NumpyBatch if vectorized else Batch}
-    return frameworks[layout.framework](fun, layout, args, jac, vectorized, **second)
+    if layout.framework == "jax":
+        from .jax_batch import JaxBatch
+
+        return JaxBatch(fun, layout, args, jac, vectorized, **second)
+    kind = TorchBatch if layout.framework == "torch" else NumpyBatch if vectorized else Batch
+    return kind(fun, layout, args, jac, vectorized, **second)
 
 
 class Batch:
@@ -70,11 +74,6 @@ class Batch:
 
     def _single_jac(self, x: Any, *args: Any) -> Any:
         return self.layout.build(self.layout.split(self.flatten(self._jac(self._lifted(x), *args), 1, "jac")[0]))
-
-    def split(self, rows: Any) -> list[Any]:
-        """Views of `rows`, shaped like the leaves after their leading axes."""
-        parts = zip(self.layout.slices, self.layout.shapes, strict=True)
-        return [rows[..., part].reshape((*rows.shape[:-1], *shape)) for part, shape in parts]
 
     def flatten(self, tree: Any, count: int, what: str) -> Array:
         """New rows from something shaped like the variables, with a leading axis of `count`."""
@@ -137,12 +136,8 @@ def _one_each(values: Any, count: int) -> Array:
 
 
 class NumpyBatch(Batch):
-    def unflatten(self, rows: Array) -> Any:
-        parts = zip(self.split(rows), self.layout.leaves, strict=True)
-        return self.layout.build(part.astype(leaf.dtype) for part, leaf in parts)
-
     def values(self, rows: Array) -> Array:
-        output = self._fun(self.unflatten(rows), *self._args)
+        output = self._fun(self.layout.unflatten(rows), *self._args)
         return _one_each(output[0] if self.source.fused else output, len(rows))
 
     def gradients(self, rows: Array) -> Array:
@@ -150,13 +145,13 @@ class NumpyBatch(Batch):
             return self._differences(rows)
         if self.source.fused:
             return self.values_and_gradients(rows)[1]
-        return self.flatten(self._jac(self.unflatten(rows), *self._args), len(rows), "the gradient from jac")
+        return self.flatten(self._jac(self.layout.unflatten(rows), *self._args), len(rows), "the gradient from jac")
 
     def values_and_gradients(self, rows: Array) -> tuple[Array, Array]:
         if not self.source.fused:
             values = self.values(rows)
             return values, self.gradients(rows) if self.source.has_gradient else self._differences(rows, values)
-        pair = self._fun(self.unflatten(rows), *self._args)
+        pair = self._fun(self.layout.unflatten(rows), *self._args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Misshapen("with jac=True, fun must return (values, gradients)")
         values, gradients = pair
@@ -174,7 +169,7 @@ class TorchBatch(Batch):
             return None
         leaves = [
             torch.tensor(part, dtype=leaf.dtype, device=leaf.device, requires_grad=True)
-            for part, leaf in zip(self.split(rows), self.layout.leaves, strict=True)
+            for part, leaf in zip(self.layout.split(rows), self.layout.leaves, strict=True)
         ]
 
         def call(*parts: Any) -> Any:
@@ -224,61 +219,3 @@ class TorchBatch(Batch):
                 torch.autograd.grad(entry, leaves, retain_graph=True, materialize_grads=True) for entry in entries
             )
             return np.stack([self.flatten(self.layout.build(column), len(rows), "a column") for column in columns], -1)
-
-
-class JaxBatch(Batch):
-    def __init__(
-        self, fun: Callable[..., Any], layout: Layout, args: Any, jac: Any, vectorized: bool, **second: Any
-    ) -> None:
-        import jax
-
-        from .jax_source import JaxSource
-
-        super().__init__(fun, layout, args, jac, vectorized, **second)
-        assert isinstance(self.source, JaxSource)
-        self._both: Any = jax.jit(jax.vmap(jax.value_and_grad(self.source.flat_fun)))
-        self._second = jax.jit(jax.vmap(jax.jacrev(jax.grad(self.source.flat_fun))))
-        self._dtype = np.float32 if all(layout.single_precision) else np.float64
-        self._sizes: list[int] = []
-
-    @property
-    def traced(self) -> bool:
-        return self._both is not None
-
-    def _padded(self, rows: Array) -> Array:
-        """`rows`, repeated up to a size that is compiled already if one is near: each new size costs a compilation."""
-        count = len(rows)
-        size = min((size for size in self._sizes if count <= size <= max(8 * count, 64)), default=0)
-        if not size:
-            size = 1 << (count - 1).bit_length() if self._sizes else count
-            self._sizes.append(size)
-        return np.resize(rows, (size, rows.shape[1])).astype(self._dtype)
-
-    def values(self, rows: Array) -> Array:
-        return self.values_and_gradients(rows)[0]
-
-    def hessians(self, rows: Array) -> Array | None:
-        if not self.traced:
-            return None
-        # Each Hessian takes the memory of n gradients, so they are formed in that many pieces of one compiled size.
-        piece, padded = (
-            max(1, max(self._sizes) // rows.shape[1]),
-            np.resize(rows, (len(rows) + max(self._sizes), rows.shape[1])),
-        )
-        firsts = range(0, len(rows), piece)
-        parts = [self._second(padded[first : first + piece].astype(self._dtype)) for first in firsts]
-        return np.concatenate(parts, dtype=float)[: len(rows)]
-
-    def gradients(self, rows: Array) -> Array:
-        return self.values_and_gradients(rows)[1]
-
-    def values_and_gradients(self, rows: Array) -> tuple[Array, Array]:
-        import jax
-
-        if self._both is not None and len(rows):
-            try:
-                values, gradients = self._both(self._padded(rows))
-                return np.array(values, dtype=float)[: len(rows)], np.array(gradients, dtype=float)[: len(rows)]
-            except (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError):
-                self._both = None  # Python branches on values
-        return super().values_and_gradients(rows)

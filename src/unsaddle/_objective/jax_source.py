@@ -1,4 +1,4 @@
-"""Objectives written in JAX, compiled once."""
+"""Objectives written in JAX, compiled where they allow it."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -9,13 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import vectors
+from .jax_program import Function, Program, Transform
 from .layout import Layout
 from .source import Operator, Source, scalar
 from .vectors import Array, Vector, Vectors
 
 _NOT_TRACEABLE = (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError)
 _set_row = jax.jit(lambda matrix, index, row: matrix.at[index].set(row), donate_argnums=0)
-_apply = jax.jit(lambda linear, v: linear(v))
+
+
+def _hessian_at(function: Function, x: Vector) -> Function:
+    # Reverse mode twice: unlike forward mode it also passes through a custom_vjp.
+    return jax.vjp(jax.grad(function), x)[1]
+
+
+def _hessian_product(function: Function) -> Function:
+    """As one program it compiles in half the time of a stored linearization, and runs about as fast."""
+    return lambda x, v: _hessian_at(function, x)(v)[0]
 
 
 class JaxVectors(Vectors):
@@ -23,12 +33,6 @@ class JaxVectors(Vectors):
 
     def __init__(self, dtype: Any, device: Any) -> None:
         self._like = {"dtype": dtype, "device": device}
-
-    def matvec(self, matrix: Vector, vector: Vector) -> Vector:
-        return matrix @ vector
-
-    def vecmat(self, vector: Vector, matrix: Vector) -> Vector:
-        return vector @ matrix
 
     def array(self, values: Any) -> Vector:
         return jnp.asarray(values, **self._like)
@@ -52,56 +56,64 @@ class JaxSource(Source):
 
     def __init__(self, fun: Callable[..., Any], layout: Layout, args: tuple[Any, ...]) -> None:
         super().__init__(layout)
-        self._dtype = np.float32 if all(layout.single_precision) else np.float64
+        self.dtype = np.float32 if all(layout.single_precision) else np.float64
         self._device = min(layout.leaves[0].devices(), key=lambda device: device.id)
         if layout.size >= vectors.ON_DEVICE_FROM and not shares_host_memory(self._device):
-            self.vectors = JaxVectors(self._dtype, self._device)
-        self._compile: Callable[[Any], Any] = jax.jit
+            self.vectors = JaxVectors(self.dtype, self._device)
+        self.traced = True  # until the objective is found to branch on values in Python
+        self._compiled: dict[Transform, Function] = {}
 
         def flat_fun(x: Vector) -> Any:
-            output = fun(self._structured(x), *args)
+            output = fun(layout.unflatten(x), *args)
             if not isinstance(output, jax.Array) or output.size != 1 or jnp.iscomplexobj(output):
                 scalar(np.zeros(output.shape, output.dtype) if isinstance(output, jax.Array) else output)
             return jnp.reshape(output, ()).astype(float)
 
-        self.flat_fun = flat_fun
-        self._both: Callable[[Any], Any] = jax.jit(jax.value_and_grad(flat_fun))
+        self._flat_fun = flat_fun
 
-    def _structured(self, x: Vector) -> Any:
-        parts = zip(self.layout.split(x), self.layout.leaves, strict=True)
-        return self.layout.build(part.astype(leaf.dtype) for part, leaf in parts)
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._flat_fun, self._device, jax.ShapeDtypeStruct((self.layout.size,), self.dtype))
+
+    def compiled(self, transform: Transform, *inputs: Any) -> Any:
+        """What a `transform` of the objective of a flat vector gives for `inputs`; None if it cannot be compiled."""
+        if not self.traced:
+            return None
+        try:
+            function = self._compiled.get(transform) or self._program.compiled(transform)
+            output = function(*inputs)
+        except _NOT_TRACEABLE:
+            self.traced = False
+            return None
+        self._compiled[transform] = function
+        return output
 
     def _in(self, x: Vector) -> Any:
-        return x.astype(self._dtype, copy=False)
+        return x.astype(self.dtype, copy=False)
 
     def start(self) -> Vector:
         xp = self.vectors.xp
         return xp.concatenate([self.vectors.array(leaf).ravel() for leaf in self.layout.leaves])
 
     def unflatten(self, x: Vector) -> Any:
-        return jax.device_put(self._structured(x), self._device)
+        return jax.device_put(self.layout.unflatten(x), self._device)
 
     def value(self, x: Vector) -> float:
         # A second program for the value alone would take longer to compile than it saves.
         return self.value_and_gradient(x)[0]
 
     def value_and_gradient(self, x: Vector) -> tuple[float, Vector]:
-        try:
-            value, gradient = self._both(self._in(x))
-        except _NOT_TRACEABLE:  # Python branches on values
-            self._compile = lambda function: lambda x: function(jnp.asarray(x))
-            self._both = self._compile(jax.value_and_grad(self.flat_fun))
-            value, gradient = self._both(self._in(x))
+        x = self._in(x)
+        value, gradient = self.compiled(jax.value_and_grad, x) or jax.value_and_grad(self._flat_fun)(jnp.asarray(x))
         return float(value), self.vectors.array(gradient)
 
-    @cached_property
-    def _linearize(self) -> Any:
-        # Reverse mode twice: unlike jax.linearize it also passes through a custom_vjp.
-        return self._compile(lambda x: jax.vjp(jax.grad(self.flat_fun), x)[1])
-
     def products(self, x: Vector) -> Operator | None:
+        x = jax.device_put(self._in(x), self._device)
         try:
-            linear = partial(_apply, self._linearize(self._in(x)))
+            if _hessian_product not in self._compiled:
+                self.compiled(_hessian_product, x, x)
+            linear = None if self.traced else _hessian_at(self._flat_fun, x)
         except (TypeError, ValueError, NotImplementedError):  # some operation has no second derivative
             return None
-        return lambda v: self.vectors.array(linear(self._in(v))[0])
+        product = partial(self._compiled[_hessian_product], x) if linear is None else jax.jit(lambda v: linear(v)[0])
+        return lambda v: self.vectors.array(product(self._in(v)))

@@ -103,8 +103,13 @@ class Layout:
         return _fill(self.structure, iter(leaves).__next__)
 
     def split(self, flat: Any) -> list[Any]:
-        """Views of a flat vector, shaped like the leaves."""
-        return [flat[part].reshape(shape) for part, shape in zip(self.slices, self.shapes, strict=True)]
+        """Views of a flat vector, shaped like the leaves. Leading axes stay."""
+        parts, leading = zip(self.slices, self.shapes, strict=True), tuple(flat.shape[:-1])
+        return [flat[..., part].reshape(leading + shape) for part, shape in parts]
+
+    def unflatten(self, flat: Any) -> Any:
+        """A copy of a flat NumPy or JAX vector, with the variables' structure and float types. Leading axes stay."""
+        return self.build(part.astype(leaf.dtype) for part, leaf in zip(self.split(flat), self.leaves, strict=True))
 
     def leaves_of(self, tree: Any, what: str) -> list[Any]:
         """The parts of `tree` that stand where the variables' leaves stand."""

@@ -75,8 +75,7 @@ class NumpySource(Source):
             return x.copy()
         if self._shape is not None:
             return x.reshape(self._shape).copy()
-        parts = zip(self.layout.split(x), self.layout.leaves, strict=True)
-        return self.layout.build(part.astype(leaf.dtype) for part, leaf in parts)
+        return self.layout.unflatten(x)
 
     def adopt(self, box: list[Any], what: str) -> Array:
         if type(box[-1]) is not np.ndarray or box[-1].dtype is not _FLOAT64 or box[-1].shape != self._shape:

@@ -58,7 +58,7 @@ def read_points(batch: Batch, points: Any, name: str) -> Array:
 
 def shaped(batch: Batch, rows: Array) -> Any:
     """NumPy arrays with the variables' structure, after the leading axes of `rows`."""
-    return batch.layout.build(batch.split(rows))
+    return batch.layout.build(batch.layout.split(rows))
 
 
 def hessian_of(setting: Setting, x: Vector) -> Hessian:
