@@ -74,7 +74,7 @@ def _ours(fun: Callable, x0: Any) -> Any:
     return unsaddle.minimize(fun, x0).x
 
 
-def _torch_lbfgs(fun: Callable, x0: torch.Tensor) -> torch.Tensor:
+def torch_lbfgs(fun: Callable, x0: torch.Tensor) -> torch.Tensor:
     x = x0.clone().requires_grad_()
     stopping = {"max_iter": 20_000, "tolerance_grad": GRADIENT_TOLERANCE, "tolerance_change": 1e-15}
     optimizer = torch.optim.LBFGS([x], history_size=10, line_search_fn="strong_wolfe", **stopping)
@@ -153,7 +153,7 @@ def _difference_rows() -> Iterator[list]:
 
 
 def main() -> None:
-    peers = {"torch": (torch, "torch LBFGS", _torch_lbfgs), "jax": (jax.numpy, "optimistix", _optimistix)}
+    peers = {"torch": (torch, "torch LBFGS", torch_lbfgs), "jax": (jax.numpy, "optimistix", _optimistix)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=[*peers, "numpy"], help="run one framework")
     only = parser.parse_args().only

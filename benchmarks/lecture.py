@@ -14,6 +14,7 @@ from unsaddle import landscape, problems
 from .harness import best_time, duration, print_table
 
 LR, NOISE, MOMENTUM = 1e-3, 1e-3, 0.9
+WARM_UP = 12  # gradients before the clock starts
 
 
 # A chain of double wells: about the cheapest objective that couples its variables. A dearer one flatters the library.
@@ -114,7 +115,7 @@ class Timed(Exception):
 
 def step_time(loop: Callable[[Callable], None], oracle: Callable, steps: int, calls: int) -> float:
     """The time of one step, clocked from inside the oracle, which leaves out the set-up and the certificate."""
-    counter, first, last, began = itertools.count(), 12, 12 + steps * calls, 0.0
+    counter, first, last, began = itertools.count(), WARM_UP, WARM_UP + steps * calls, 0.0
 
     def clocked(*arguments: object) -> np.ndarray:
         nonlocal began
