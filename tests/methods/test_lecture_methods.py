@@ -184,7 +184,7 @@ def test_no_minimum_no_success(method, fun, x0):
 
 @pytest.mark.parametrize("method", ALL)
 @pytest.mark.parametrize("jac", [well_gradient, None])
-@pytest.mark.parametrize("maxfev", [1, 5, 30, 70])
+@pytest.mark.parametrize("maxfev", [1, 5, 30, 50])
 def test_maxfev_is_kept_and_the_value_is_that_of_x(method, jac, maxfev):
     calls = []
     result = minimize(lambda p: calls.append(1) or well(p), [30.0, 20.0], jac=jac, method=method, maxfev=maxfev)

@@ -237,3 +237,17 @@ def test_krylov_saddle_free_newton_finds_the_direction_that_the_gradient_lacks()
     )
     assert result.success and result.fun == pytest.approx(-0.25) and len(result.escapes) == 1
     assert result.njev < 1000
+
+
+def test_saddle_free_newton_spends_little_where_the_model_is_convex_and_right():
+    curvatures, spent, counts = np.linspace(1, 2, 1000), [], []
+
+    def bowl(x):
+        spent.append(x)
+        return curvatures @ x**2 / 2, curvatures * x
+
+    def count(_):
+        counts.append(len(spent))
+
+    assert minimize(bowl, np.ones(1000), jac=True, method="saddle-free-newton", callback=count).success
+    assert np.diff(counts).max() <= 5

@@ -1,5 +1,6 @@
 """The curvature near a point, without a verdict: its extremes, or a model on a subspace."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,13 @@ def hessian_at(setting: Setting, point: Point) -> Hessian:
     return Hessian(setting, point, Scheme(exact=objective.source.has_products, share=share))
 
 
-def run_lanczos(setting: Setting, x: Vector, operator: Operator, steps: int, start: Vector = None) -> Lanczos:
-    """Up to `steps` steps on the directions that are feasible at `x`, by default from a random one."""
+def run_lanczos(
+    setting: Setting, x: Vector, operator: Operator, steps: int, start: Vector = None, residual: float = 0.0
+) -> Lanczos:
+    """Up to `steps` steps on the directions that are feasible at `x`, by default from a random one.
+
+    It ends sooner if all curvature found is positive and a linear solve would leave only this `residual` of `start`.
+    """
     vectors, project = setting.objective.vectors, setting.domain.projector(x, 1.0, None)
     if start is None:
         start = vectors.array(setting.streams["curvature"].standard_normal(len(x)))
@@ -27,6 +33,8 @@ def run_lanczos(setting: Setting, x: Vector, operator: Operator, steps: int, sta
         lanczos.step()
         # What is left is the products' error, and on a manifold it does not even lie in the tangent space.
         if lanczos.beta[-1] <= 1e-10 * max(abs(lanczos.alpha).max(), lanczos.beta.max()):
+            break
+        if residual and lanczos.evidence(0.0) >= -math.log(residual):
             break
     return lanczos
 
@@ -55,8 +63,8 @@ def dense_model(hessian: Hessian) -> Model | None:
     return _diagonalize(rows @ matrix @ rows.T, rows @ rows.T, basis)
 
 
-def krylov_model(hessian: Hessian, dimension: int, update: Vector | None) -> Model | None:
-    """Lanczos vectors from the gradient, the last one replaced by the previous `update`."""
+def krylov_model(hessian: Hessian, dimension: int, update: Vector | None, residual: float) -> Model | None:
+    """Lanczos vectors from the gradient, as in `run_lanczos`, with the previous `update` as the last one."""
     setting, point, vectors = hessian.setting, hessian.point, hessian.objective.vectors
     most = min(dimension, len(point.x))
     basis, matrix, used = vectors.zeros((most, len(point.x))), np.zeros((most, most)), 0
@@ -68,7 +76,7 @@ def krylov_model(hessian: Hessian, dimension: int, update: Vector | None) -> Mod
         return image
 
     remembers = update is not None and most > 1
-    run_lanczos(setting, point.x, product, most - remembers, setting.gradient(point))
+    run_lanczos(setting, point.x, product, most - remembers, setting.gradient(point), residual)
     if remembers:
         update = setting.domain.tangent(point.x, update)
         fresh = update - (basis @ update) @ basis

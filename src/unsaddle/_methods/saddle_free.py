@@ -1,13 +1,13 @@
 """Saddle-free Newton (Dauphin et al. 2014): Newton's step with the Hessian's eigenvalues made positive."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._curvature import Examiner, Finding, Kind
-from .._objective import Point, Vector, largest, norm
+from .._objective import Array, Point, Vector, largest, norm
 from .._result import Status
 from .closing import check_bounded, examine, goal_for, out_of_steps, refuse_bounds
 from .ground import Ground
@@ -20,7 +20,9 @@ OPTIONS = ("lr", "damping", "krylov", "stop")
 _DENSE_UP_TO, _KRYLOV = 100, 30
 # Shares of the Hessian's norm: the paper's grid, and less for badly scaled variables.
 _DAMPINGS = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-8, 1e-11, 1e-15)
+_UNFELT = 1e-2  # a damping below this share of the least curvature
 _STEPS_PER_SUBSPACE = 3
+_RESIDUAL = 0.1  # a subspace of our own choosing is large enough once Newton's step leaves this share of the gradient
 _MOST_SETBACKS = 8
 
 
@@ -36,6 +38,7 @@ class SaddleFree:
         self.examiner, size = Examiner(run.setting), self.objective.size
         self.dense = "krylov" not in options and (size <= _DENSE_UP_TO or self.examiner.goes_dense(0))
         self.krylov = whole(options.get("krylov", _KRYLOV), "krylov")
+        self.residual = 0.0 if "krylov" in options else _RESIDUAL
         if not self.dense and "krylov" not in options:
             run.chosen["krylov"] = self.krylov
         self.ground = Ground(run.setting, {})
@@ -99,36 +102,49 @@ class SaddleFree:
         """Build a model and step with it. False if no step makes progress."""
         run, start = self.run, self.run.point
         hessian = hessian_at(self.setting, start)
-        model = dense_model(hessian) if self.dense else krylov_model(hessian, self.krylov, self.update)
+        model = dense_model(hessian) if self.dense else krylov_model(hessian, self.krylov, self.update, self.residual)
         for _ in range(1 if self.dense else _STEPS_PER_SUBSPACE):
-            lower = self._search(model, run.point) if model and run.nit < run.maxiter else None
-            if lower is None:
+            lower, spent = self._search(model, run.point) if model and run.nit < run.maxiter else (None, True)
+            if lower is not None:
+                run.advance(lower)
+                check_bounded(self.setting, self.origin.x, lower)
+            if lower is None or spent:
                 break
-            run.advance(lower)
-            check_bounded(self.setting, self.origin.x, lower)
         self.update = None if run.point is start else run.point.x - start.x
         return run.point is not start
 
-    def _trials(self, model: Model, point: Point) -> Iterator[tuple[float, Point, bool]]:
-        """The points that each damping leads to, and whether the search may end there."""
-        vectors, domain, lengths = self.objective.vectors, self.setting.domain, self.objective.lengths(point.x)
-        slopes = model.mixing @ vectors.host(model.basis @ self.setting.gradient(point))
-        size = self.smoothness = abs(model.curvatures).max() or float(np.linalg.norm(slopes)) / norm(lengths)
-        grid = [share * size for share in _DAMPINGS] if self.damping is None else [self.damping]
-        heavier = [size * 10.0**power for power in range(1, 12)] if self.damping is None else []
+    def _trial(self, model: Model, point: Point, slopes: Array, damping: float) -> Point:
+        vectors, domain, sizes = self.objective.vectors, self.setting.domain, abs(model.curvatures) + damping
+        step = vectors.array(-self.lr * np.where(sizes > 0, slopes / sizes, 0) @ model.mixing) @ model.basis
         # Along a nearly flat direction of a model that is not convex, a long step gains little and strays far.
-        longest = 10.0 if model.curvatures[0] > 0 else 1.001
-        for index, damping in enumerate(grid + heavier):
-            sizes = abs(model.curvatures) + damping
-            step = vectors.array(-self.lr * np.where(sizes > 0, slopes / sizes, 0) @ model.mixing) @ model.basis
-            cap = math.inf if self.damping is not None else longest / max(largest(step / lengths), 1e-300)
-            moved = domain.project(point.x + min(1.0, cap, domain.reach(step)) * step)
-            yield damping, self.objective.evaluate(moved, below=-math.inf), index + 1 >= len(grid)
+        longest = math.inf if self.damping is not None else 10.0 if model.curvatures[0] > 0 else 1.001
+        cap = longest / max(largest(step / self.objective.lengths(point.x)), 1e-300)
+        moved = domain.project(point.x + min(1.0, cap, domain.reach(step)) * step)
+        return self.objective.evaluate(moved, below=-math.inf)
 
-    def _search(self, model: Model, point: Point) -> Point | None:
+    def _search(self, model: Model, point: Point) -> tuple[Point | None, bool]:
+        """The next iterate, and whether the model has nothing more to give."""
+        slopes = model.mixing @ self.objective.vectors.host(model.basis @ self.setting.gradient(point))
+        size = abs(model.curvatures).max() or float(np.linalg.norm(slopes)) / norm(self.objective.lengths(point.x))
+        self.smoothness = size
+        if self.damping is None and self.lr == 1 and model.curvatures[0] > 0:
+            # If Newton's step gains what a convex model foretells, no damping can gain much more.
+            trial, gain = self._trial(model, point, slopes, 0.0), float(slopes**2 @ (0.5 / model.curvatures))
+            if abs(point.f - trial.f - gain) + self.objective.noise(point.f) < 0.25 * gain:
+                self.run.chosen["damping"] = 0.0
+                return self._complete(trial), True
+        return self._best_damped(model, point, slopes), False
+
+    def _best_damped(self, model: Model, point: Point, slopes: Array) -> Point | None:
         """The lowest trial. Where rounding hides the values, the least damped one, if it shrinks the gradient."""
         best, level, noise = point, None, self.objective.noise(point.f)
-        for damping, trial, may_end in self._trials(model, point):
+        grid = [share * self.smoothness for share in _DAMPINGS] if self.damping is None else [self.damping]
+        heavier = [self.smoothness * 10.0**power for power in range(1, 12)] if self.damping is None else []
+        for index, damping in enumerate(grid + heavier):
+            may_end = index + 1 >= len(grid)
+            if not may_end and damping < _UNFELT * abs(model.curvatures).min():
+                continue  # the last of the grid gives the same step
+            trial = self._trial(model, point, slopes, damping)
             if self.damping is not None and not trial.f <= point.f + noise:
                 if self.stop or not math.isfinite(trial.f):
                     message = f"a step with lr = {self.lr:.6g} and damping = {damping:.6g} diverged: leave damping out"
