@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeWarning
 
 from ._inputs import COMMON_OPTIONS, one_of
 from ._methods import METHODS
-from ._minimize import minimize
+from ._minimize import minimize, read_method
 from ._result import Result
 
 _KEYWORDS = ("manifold", "invariant", "x_scale", "gtol", "htol", "maxiter", "maxfev", "rng", "progress")
@@ -56,7 +56,7 @@ class _ScipyMethod:
         keywords = {name: options.pop(name) for name in names if name in options}
         if keywords.get("gtol") is None:
             keywords["gtol"] = tol
-        known = (*COMMON_OPTIONS, *METHODS[one_of(algorithm, METHODS, "algorithm")].options)
+        known = (*COMMON_OPTIONS, *METHODS[read_method(algorithm, None)[0]].options)
         # SciPy may add keywords, and shgo always sends ftol, so an unknown one cannot be an error here.
         if unknown := [name for name in options if name not in (*known, "ftol")]:
             warnings.warn(f"Unknown solver options: {', '.join(unknown)}", OptimizeWarning, stacklevel=3)

@@ -24,6 +24,7 @@ def well_and_gradient(p):
         (well, {"jac": "3-point", "hess": optimize.BFGS()}),
         (well_and_gradient, {"jac": True}),
         (well, {"options": {"algorithm": "saddle-free-newton"}}),
+        (well, {"options": {"algorithm": "PGD", "lr": 0.1}}),
         (lambda p: torch.square(p[0]) - p[1] ** 2 + p[1] ** 4, {"options": {"framework": "torch"}}),
         (well, {"options": {"framework": "jax"}}),
     ],

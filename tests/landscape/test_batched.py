@@ -42,9 +42,18 @@ def test_autodiff_batches_match_the_closed_form(framework, fun, vectorized):
     check(make_batch(fun, Layout({"a": xp.zeros(2), "b": xp.zeros(())}), vectorized=vectorized), 1e-5)
 
 
+@pytest.mark.parametrize(("fun", "jac"), [(quartic, None), (quartic, slope), (lambda x: (quartic(x), slope(x)), True)])
+def test_a_long_numpy_batch_is_evaluated_in_blocks(fun, jac):
+    rows, lengths = np.random.default_rng(2).normal(size=(50_001, 3)), []
+    batch = make_batch(lambda x: lengths.append(len(x["b"])) or fun(x), Layout({"a": [0, 0], "b": 0}), (), jac, True)
+    values, gradients = batch.values_and_gradients(rows)
+    np.testing.assert_allclose(values, (rows**4).sum(1))
+    np.testing.assert_allclose(gradients, 4 * rows**3, atol=1e-6)
+    assert max(lengths) <= 20_000
+
+
 def test_a_shrinking_jax_batch_compiles_few_times():
-    jnp, traces = pytest.importorskip("jax.numpy"), []
-    batch = make_batch(lambda x: traces.append(1) or (x**2).sum(), Layout(jnp.zeros(2)))
+    batch = make_batch(lambda x: (x**2).sum(), Layout(pytest.importorskip("jax.numpy").zeros(2)))
     for count in range(1000, 0, -7):
         assert batch.gradients(np.ones((count, 2))).shape == (count, 2)
     assert len(batch._sizes) <= 3

@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from .._curvature import Finding, Kind
 from .._objective import BudgetSpent, Point, Vector, norm
+from .._objective.source import keep_freed_memory
 from .._result import Status
 from .closing import NEEDS_FIXED, check_bounded, examine, out_of_steps, refuse_bounds
 from .ground import StreamEnded
@@ -37,8 +36,7 @@ class FirstOrder(Walk):
     def solve(self) -> Outcome:
         objective = self.objective
         if objective.size > 100_000:
-            # glibc gives freed memory back, to fault it in again at every step, until it has seen one large block.
-            np.empty(4_000_000)
+            keep_freed_memory()
         objective.maxfev -= 1  # held back for the value of the last iterate
         try:
             return self._walk()

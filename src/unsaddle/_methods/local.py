@@ -29,10 +29,12 @@ def run_lanczos(
     if start is None:
         start = vectors.array(setting.streams["curvature"].standard_normal(len(x)))
     lanczos = Lanczos(operator, project(start) if project else start, vectors, project)
+    size = 0.0
     while lanczos.steps < steps and not lanczos.exhausted:
         lanczos.step()
+        size = max(size, abs(lanczos.alpha[-1]), lanczos.beta[-1])
         # What is left is the products' error, and on a manifold it does not even lie in the tangent space.
-        if lanczos.beta[-1] <= 1e-10 * max(abs(lanczos.alpha).max(), lanczos.beta.max()):
+        if lanczos.beta[-1] <= 1e-10 * size:
             break
         if residual and lanczos.evidence(0.0) >= -math.log(residual):
             break

@@ -103,9 +103,8 @@ class BatchDescent:
             converged, stalled, other = self._review(direction, slope, nit)
             leaving = converged | stalled | other | stuck | (nit == last)
             if leaving.any():
-                stop = np.select(
-                    [other, converged, stalled | stuck], [Stop.OTHER, Stop.CONVERGED, Stop.STALLED], Stop.OTHER
-                )
+                stop = np.where(converged, Stop.CONVERGED.value, Stop.STALLED.value)
+                stop[other | ~(converged | stalled | stuck)] = Stop.OTHER
                 self._retire(np.flatnonzero(leaving), stop[:, 0], nit, stuck[:, 0])
                 if not len(kept := places(~leaving)):
                     return

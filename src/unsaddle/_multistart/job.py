@@ -18,6 +18,7 @@ from .._methods.run import Outcome, Run
 from .._minimize import solve
 from .._objective import Array, Layout, Point
 from .._objective.batched import Batch, make_batch
+from .._objective.source import keep_freed_memory
 from .._random import Streams
 from .._result import Result, Status
 from .clear import ClearCases
@@ -110,8 +111,7 @@ class Job:
 
     def fill(self, table: Table, report: Callable[[int], Any]) -> None:
         """Run the starts of `table`, and `report` how many more have finished."""
-        # glibc gives freed memory back, to fault it in again at every step, until it has seen one large block.
-        np.empty(4_000_000)
+        keep_freed_memory()
         lead = None
         if self.together:
             with np.errstate(all="ignore"):

@@ -54,7 +54,7 @@ def _drawn(number: float, bounds: Any, streams: Streams) -> tuple[Layout, Array]
     if bounds is None:
         raise ValueError("a count of starts needs bounds to draw them from: give bounds, or an array of starts")
     layout = Layout(_example(bounds), "bounds")
-    if layout.paths == [""] and layout.shapes == [()]:
+    if layout.bare and layout.shapes == [()]:
         raise ValueError("to draw starts, bounds must show how many variables there are: give a pair for each")
     lower, upper = read_bounds(bounds, layout)
     if not (finite := np.isfinite(upper - lower)).all():

@@ -11,6 +11,7 @@ from typing import Any
 import joblib
 
 from .._objective import Array
+from .._objective.batched import rows_in_cache
 from .job import Job
 from .table import Table
 
@@ -35,8 +36,8 @@ def read_workers(workers: Any) -> int | Executor:
 def default_chunk(job: Job, count: int, workers: int | Executor) -> int:
     """Few enough starts to stay in the cache and to keep every worker busy, and enough to be worth a task."""
     if job.together:
-        most, tasks = max(64, 60_000 // job.layout.size), 32 if isinstance(workers, Executor) else workers
-        tasks *= 4 if workers != 1 and job.layout.framework != "jax" else 1  # JAX compiles anew in each task
+        most, tasks = rows_in_cache(job.layout.size), 32 if isinstance(workers, Executor) else workers
+        tasks *= 4 if workers != 1 and job.layout.framework != "jax" else 1  # JAX traces anew in each task
     else:
         most, tasks = 64, 256 if isinstance(workers, Executor) else 16 * workers
     return math.ceil(count / max(tasks, math.ceil(count / most)))

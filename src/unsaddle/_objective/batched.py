@@ -1,5 +1,6 @@
 """Values and gradients at many points at once: the rows of a (batch, n) float64 NumPy array."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,14 +16,16 @@ class Misshapen(ValueError):
     """What the objective returned does not fit the batch, which is no fault of any one point."""
 
 
+def rows_in_cache(size: int) -> int:
+    """Few enough points of `size` variables to stay in the cache, and enough to be worth a call."""
+    return max(64, 60_000 // size)
+
+
 def unflatten_rows(layout: Layout, rows: Array) -> Any:
     """A copy of `rows` with the structure, float type and device of the variables, after any leading axes."""
     xp = sys.modules[{"jax": "jax.numpy"}.get(layout.framework, layout.framework)]
-    parts = zip(layout.slices, layout.shapes, layout.leaves, strict=True)
-    return layout.build(
-        xp.asarray(rows[..., part].copy(), dtype=leaf.dtype, device=leaf.device).reshape((*rows.shape[:-1], *shape))
-        for part, shape, leaf in parts
-    )
+    parts = zip(layout.split(rows), layout.leaves, strict=True)
+    return layout.build(xp.asarray(part.copy(), dtype=leaf.dtype, device=leaf.device) for part, leaf in parts)
 
 
 def make_batch(
@@ -66,24 +69,28 @@ class Batch:
     def _lifted(self, x: Any) -> Any:
         return self.layout.build(leaf[None] for leaf in self.layout.leaves_of(x, "x"))
 
+    def _lowered(self, tree: Any, what: str) -> Any:
+        return self.layout.build(leaf[0, ...] for leaf in self._checked(tree, 1, what))
+
     def _single_fun(self, x: Any, *args: Any) -> Any:
         output = self._fun(self._lifted(x), *args)
-        if self._jac is True:
-            return output[0], self.layout.build(self.layout.split(self.flatten(output[1], 1, "the gradient")[0]))
-        return output
+        return (output[0], self._lowered(output[1], "the gradient")) if self._jac is True else output
 
     def _single_jac(self, x: Any, *args: Any) -> Any:
-        return self.layout.build(self.layout.split(self.flatten(self._jac(self._lifted(x), *args), 1, "jac")[0]))
+        return self._lowered(self._jac(self._lifted(x), *args), "jac")
+
+    def _checked(self, tree: Any, count: int, what: str) -> list[Array]:
+        """The leaves of something shaped like the variables, with a leading axis of `count`."""
+        leaves = [to_numpy(leaf) for leaf in self.layout.leaves_of(tree, what)]
+        for leaf, shape in zip(leaves, self.layout.shapes, strict=True):
+            if leaf.shape != (count, *shape):
+                raise Misshapen(f"{what} has shape {leaf.shape} for {count} points of shape {shape}")
+        return leaves
 
     def flatten(self, tree: Any, count: int, what: str) -> Array:
         """New rows from something shaped like the variables, with a leading axis of `count`."""
         rows = np.empty((count, self.layout.size))
-        for leaf, part, shape in zip(
-            self.layout.leaves_of(tree, what), self.layout.slices, self.layout.shapes, strict=True
-        ):
-            leaf = to_numpy(leaf)
-            if leaf.shape != (count, *shape):
-                raise Misshapen(f"{what} has shape {leaf.shape} for {count} points of shape {shape}")
+        for leaf, part in zip(self._checked(tree, count, what), self.layout.slices, strict=True):
             rows[:, part] = leaf.reshape(count, part.stop - part.start)
         return rows
 
@@ -136,26 +143,43 @@ def _one_each(values: Any, count: int) -> Array:
 
 
 class NumpyBatch(Batch):
-    def values(self, rows: Array) -> Array:
+    """Calls the user's vectorized functions on as many rows at a time as stay in the cache."""
+
+    def _in_blocks(self, function: Callable[[Array], Any], rows: Array) -> Any:
+        most = rows_in_cache(self.layout.size)
+        if len(rows) <= most:
+            return function(rows)
+        parts = [function(block) for block in np.array_split(rows, math.ceil(len(rows) / most))]
+        if isinstance(parts[0], tuple):
+            return tuple(map(np.concatenate, zip(*parts, strict=True)))
+        return np.concatenate(parts)
+
+    def _values(self, rows: Array) -> Array:
         output = self._fun(self.layout.unflatten(rows), *self._args)
         return _one_each(output[0] if self.source.fused else output, len(rows))
+
+    def _gradients(self, rows: Array) -> Array:
+        return self.flatten(self._jac(self.layout.unflatten(rows), *self._args), len(rows), "the gradient from jac")
+
+    def _both(self, rows: Array) -> tuple[Array, Array]:
+        pair = self._fun(self.layout.unflatten(rows), *self._args)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise Misshapen("with jac=True, fun must return (values, gradients)")
+        return _one_each(pair[0], len(rows)), self.flatten(pair[1], len(rows), "the gradient from fun")
+
+    def values(self, rows: Array) -> Array:
+        return self._in_blocks(self._values, rows)
 
     def gradients(self, rows: Array) -> Array:
         if not self.source.has_gradient:
             return self._differences(rows)
-        if self.source.fused:
-            return self.values_and_gradients(rows)[1]
-        return self.flatten(self._jac(self.layout.unflatten(rows), *self._args), len(rows), "the gradient from jac")
+        return self.values_and_gradients(rows)[1] if self.source.fused else self._in_blocks(self._gradients, rows)
 
     def values_and_gradients(self, rows: Array) -> tuple[Array, Array]:
-        if not self.source.fused:
-            values = self.values(rows)
-            return values, self.gradients(rows) if self.source.has_gradient else self._differences(rows, values)
-        pair = self._fun(self.layout.unflatten(rows), *self._args)
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise Misshapen("with jac=True, fun must return (values, gradients)")
-        values, gradients = pair
-        return _one_each(values, len(rows)), self.flatten(gradients, len(rows), "the gradient from fun")
+        if self.source.fused:
+            return self._in_blocks(self._both, rows)
+        values = self.values(rows)
+        return values, self.gradients(rows) if self.source.has_gradient else self._differences(rows, values)
 
 
 class TorchBatch(Batch):

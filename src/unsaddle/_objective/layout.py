@@ -84,7 +84,7 @@ class Layout:
     def __init__(self, x0: Any, name: str = "x0") -> None:
         found: dict[str, Any] = {}
         self.structure = _split(x0, "", found)
-        self.paths = list(found)
+        self.paths, self.bare = list(found), self.structure is _Slot  # a bare array is in no container
         self.leaves = [_real_array(leaf, name + path) for path, leaf in found.items()]
         self.shapes = [tuple(leaf.shape) for leaf in self.leaves]
         self.slices, self.size = [], 0
@@ -100,19 +100,25 @@ class Layout:
         self.single_precision = [leaf.dtype.itemsize == 4 for leaf in self.leaves]
 
     def build(self, leaves: Iterable[Any]) -> Any:
-        return _fill(self.structure, iter(leaves).__next__)
+        return next(iter(leaves)) if self.bare else _fill(self.structure, iter(leaves).__next__)
 
     def split(self, flat: Any) -> list[Any]:
         """Views of a flat vector, shaped like the leaves. Leading axes stay."""
-        parts, leading = zip(self.slices, self.shapes, strict=True), tuple(flat.shape[:-1])
-        return [flat[..., part].reshape(leading + shape) for part, shape in parts]
+        leading = tuple(flat.shape[:-1])
+        if self.bare:
+            return [flat.reshape(leading + self.shapes[0])]
+        return [flat[..., part].reshape(leading + shape) for part, shape in zip(self.slices, self.shapes, strict=True)]
 
     def unflatten(self, flat: Any) -> Any:
         """A copy of a flat NumPy or JAX vector, with the variables' structure and float types. Leading axes stay."""
+        if self.bare:
+            return self.split(flat)[0].astype(self.leaves[0].dtype)
         return self.build(part.astype(leaf.dtype) for part, leaf in zip(self.split(flat), self.leaves, strict=True))
 
     def leaves_of(self, tree: Any, what: str) -> list[Any]:
         """The parts of `tree` that stand where the variables' leaves stand."""
+        if self.bare:
+            return [tree]
 
         def walk(structure: Any, part: Any) -> list[Any]:
             if structure is _Slot:

@@ -62,9 +62,8 @@ class NumpySource(Source):
         self.has_gradient = self.fused or self._jac is not None
         self.has_matrix = self._hess is not None
         self.has_products = self.has_matrix or self._hessp is not None
-        bare = isinstance(layout.build(layout.leaves), np.ndarray)
         # The shape of variables that are one float64 array, which need no walk through a structure.
-        self._shape = layout.shapes[0] if bare and not layout.single_precision[0] else None
+        self._shape = layout.shapes[0] if layout.bare and not layout.single_precision[0] else None
         self._flat, self._large = self._shape == (layout.size,), layout.size >= _CHEAP_TO_COPY
 
     def start(self) -> Array:

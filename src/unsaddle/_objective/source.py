@@ -59,6 +59,11 @@ class Source(ABC):
         return np.array([self.vectors.host(product(unit)) for unit in units], dtype=float)
 
 
+def keep_freed_memory() -> None:
+    """glibc gives freed memory back, to fault it in again at every step, until it has seen one large block."""
+    np.empty(4_000_000)
+
+
 def scalar(value: Any) -> float:
     """What `fun` returned, as a float."""
     if isinstance(value, float):

@@ -12,6 +12,7 @@ from .._methods.ground import Ground
 from .._methods.local import hessian_at, run_lanczos
 from .._objective import Array, Layout, Vector, norm
 from .._objective.batched import Batch, make_batch
+from .._objective.source import keep_freed_memory
 
 # Batches are cut to about this many numbers.
 _ENTRIES = 1 << 21
@@ -27,6 +28,7 @@ def chunks(count: int, size: int) -> Iterator[slice]:
 def prepare(
     fun: Callable[..., Any], layout: Layout, args: Any, jac: Any, vectorized: bool, rng: Any, manifold: Any = None
 ) -> tuple[Batch, Setting]:
+    keep_freed_memory()
     batch = make_batch(fun, layout, args, jac, vectorized)
     return batch, make_setting(batch.source, {}, manifold=manifold, rng=rng)
 

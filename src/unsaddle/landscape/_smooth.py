@@ -50,7 +50,6 @@ class Smoothed:
         self._fun, self._jac, self._args = fun, jac, args if isinstance(args, tuple) else (args,)
         self._vectorized, self._shape, self._entropy = vectorized, shape, Streams(rng).entropy
         self.radius, self.samples = radius, 2 * _GROUPS * math.ceil(samples / (2 * _GROUPS))
-        self._prepared: dict[str, Batch] = {}
         self._drawn: dict[int, Array] = {}
 
     def _offsets(self, size: int) -> Array:
@@ -65,10 +64,7 @@ class Smoothed:
         return np.concatenate([half, -half]).reshape(self.samples, size)  # mirrored, so slopes cancel exactly
 
     def _prepare(self, layout: Layout) -> tuple[Batch, Array]:
-        key = repr((layout.framework, layout.paths, layout.shapes, layout.single_precision))
-        if key not in self._prepared:
-            self._prepared[key] = make_batch(self._fun, layout, self._args, self._jac, self._vectorized)
-        return self._prepared[key], self._offsets(layout.size)
+        return make_batch(self._fun, layout, self._args, self._jac, self._vectorized), self._offsets(layout.size)
 
     def __call__(self, x: Any) -> Any:
         """The value at one point. torch and JAX can differentiate it."""
@@ -79,8 +75,7 @@ class Smoothed:
         return float(batch.values(layout.flatten(x, "x") + offsets).mean())
 
     def _differentiable(self, layout: Layout) -> Any:
-        offsets = self._offsets(layout.size)
-        parts = [offsets[:, part].reshape(-1, *shape) for part, shape in zip(layout.slices, layout.shapes, strict=True)]
+        parts = layout.split(self._offsets(layout.size))
 
         def call(*leaves: Any) -> Any:
             return self._fun(layout.build(leaves), *self._args)
