@@ -47,6 +47,7 @@ def through_a_callback(x, centre):
 BOWLS = {
     "plain": lambda x, centre: ((x - centre) ** 2).sum(),
     "jitted closure": lambda x, centre: jax.jit(lambda x: ((x - centre) ** 2).sum())(x),
+    "with a solver": lambda x, centre: (x - centre) @ jnp.linalg.solve(jnp.eye(len(x)), x - centre),
     "with a rule of JAX's": lambda x, centre: jnp.logaddexp(x - centre, centre - x).sum(),
 }
 

@@ -78,19 +78,19 @@ def _spelt(part: Any) -> Hashable:
         return _spelt_jaxpr(part)
     if isinstance(part, ClosedJaxpr):
         return _spelt_jaxpr(part.jaxpr), _spelt(part.consts)
-    if type(part).__name__ == "PRNGImpl":  # a tuple of JAX's own functions
+    if isinstance(part, jax.sharding.Mesh) or type(part).__name__ == "PRNGImpl":  # JAX's own, and only look like code
         return part
     if isinstance(part, tuple | list):
         return tuple(map(_spelt, part))
     if isinstance(part, int | float | complex | slice):
         return repr(part)  # which tells 0.0 from -0.0, and 1 from True
+    if callable(part):
+        raise _Opaque
     if hasattr(part, "__array__"):
         if jax.dtypes.issubdtype(part.dtype, jax.dtypes.extended) or part.size > _MOST_EMBEDDED:
             raise _Opaque
         return part.dtype, part.shape, np.asarray(part).tobytes()
-    if callable(part) or not isinstance(part, Hashable):
-        raise _Opaque
-    if not type(part).__module__.startswith(("builtins", "numpy", "jax.", "jaxlib.")):
+    if not isinstance(part, Hashable) or not type(part).__module__.startswith(("builtins", "numpy", "jax.", "jaxlib.")):
         raise _Opaque
     return part
 
