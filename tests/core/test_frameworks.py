@@ -12,6 +12,7 @@ from sklearn.datasets import load_iris
 import unsaddle
 from tests.core.frameworks import WAYS, classify, minimize
 from tests.core.test_hard_inputs import MINIMA
+from unsaddle._objective.jax_source import JaxVectors
 
 Pair = namedtuple("Pair", "left right")
 
@@ -89,6 +90,16 @@ def test_large_vectors_stay_in_their_framework(domain, way, dtype, monkeypatch):
     assert result.success and result.escapes, result
     np.testing.assert_allclose(abs(np.asarray(result.x)[:, 0]), 0.5, atol=2e-3)
     assert kinds == {way}
+
+
+def test_draws_on_a_jax_device_follow_the_generator_and_have_their_distribution():
+    vectors = JaxVectors(np.float32, jax.devices()[0])
+    for draw in (vectors.normal, vectors.signs):
+        rng = np.random.default_rng(0)
+        first, second, again = (np.asarray(draw(source, 10_000)) for source in (rng, rng, np.random.default_rng(0)))
+        assert (first == again).all() and abs(np.corrcoef(first, second)[0, 1]) < 0.05 and abs(first.mean()) < 0.05
+    assert abs(first).min() >= 0.5 and abs(first).max() <= 1
+    assert float(vectors.normal(rng, 10_000).std()) == pytest.approx(1, abs=0.05)
 
 
 def test_mixed_leaves_and_a_jac_for_tensors_are_refused():

@@ -28,6 +28,10 @@ def _hessian_product(function: Function) -> Function:
     return lambda x, v: _hessian_at(function, x)(v)[0]
 
 
+def _key(rng: np.random.Generator) -> Any:
+    return jax.random.wrap_key_data(jnp.asarray(rng.integers(2**32, size=2, dtype=np.uint32)), impl="threefry2x32")
+
+
 class JaxVectors(Vectors):
     xp = jnp
 
@@ -45,6 +49,14 @@ class JaxVectors(Vectors):
 
     def with_row(self, matrix: Vector, index: int, row: Vector) -> Vector:
         return _set_row(matrix, index, row)
+
+    # Drawn on the device: on the host, a long random vector takes longer than many gradients.
+    def normal(self, rng: np.random.Generator, size: int) -> Vector:
+        return self.array(jax.random.normal(_key(rng), (size,), self._like["dtype"]))
+
+    def signs(self, rng: np.random.Generator, size: int) -> Vector:
+        draw = jax.random.uniform(_key(rng), (size,), self._like["dtype"], -0.5, 0.5)
+        return self.array(draw + jnp.copysign(0.5, draw))
 
 
 def shares_host_memory(device: Any) -> bool:
