@@ -2,7 +2,7 @@
 
 import math
 
-from .._inputs import count, number
+from .plan import finite, whole
 
 
 def pgd_constants(
@@ -36,13 +36,12 @@ def pgd_constants(
     """
     given = {"d": d, "ell": ell, "rho": rho, "epsilon": epsilon, "c": c, "delta": delta, "delta_f": delta_f}
     for name, value in given.items():
-        if number(value, name, positive=True) == math.inf:
-            raise ValueError(f"{name} must be finite")
+        finite(value, name, positive=True)
     if delta >= 1:
         raise ValueError(f"delta is a probability and must be below 1, got {delta}")
     if epsilon > ell**2 / rho:
         raise ValueError(f"epsilon must be at most ell**2 / rho = {ell**2 / rho:g}, got {epsilon}")
-    chi = 3 * max(math.log(count(d, "d", 1) * ell * delta_f / (c * epsilon**2 * delta)), 4)
+    chi = 3 * max(math.log(whole(d, "d") * ell * delta_f / (c * epsilon**2 * delta)), 4)
     g_thresh = math.sqrt(c) / chi**2 * epsilon
     return {
         "lr": c / ell,

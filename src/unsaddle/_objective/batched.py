@@ -39,8 +39,11 @@ def make_batch(
         from .jax_batch import JaxBatch
 
         return JaxBatch(fun, layout, args, jac, vectorized, **second)
-    kind = TorchBatch if layout.framework == "torch" else NumpyBatch if vectorized else Batch
-    return kind(fun, layout, args, jac, vectorized, **second)
+    if layout.framework == "torch":
+        from .torch_batch import TorchBatch
+
+        return TorchBatch(fun, layout, args, jac, vectorized, **second)
+    return (NumpyBatch if vectorized else Batch)(fun, layout, args, jac, vectorized, **second)
 
 
 class Batch:
@@ -133,7 +136,7 @@ class Batch:
         return gradients
 
 
-def _one_each(values: Any, count: int) -> Array:
+def one_each(values: Any, count: int) -> Array:
     if isinstance(values, tuple):
         raise Misshapen("fun must return an array, got a tuple: pass jac=True if it returns (values, gradients)")
     values = to_numpy(values)
@@ -156,7 +159,7 @@ class NumpyBatch(Batch):
 
     def _values(self, rows: Array) -> Array:
         output = self._fun(self.layout.unflatten(rows), *self._args)
-        return _one_each(output[0] if self.source.fused else output, len(rows))
+        return one_each(output[0] if self.source.fused else output, len(rows))
 
     def _gradients(self, rows: Array) -> Array:
         return self.flatten(self._jac(self.layout.unflatten(rows), *self._args), len(rows), "the gradient from jac")
@@ -165,7 +168,7 @@ class NumpyBatch(Batch):
         pair = self._fun(self.layout.unflatten(rows), *self._args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise Misshapen("with jac=True, fun must return (values, gradients)")
-        return _one_each(pair[0], len(rows)), self.flatten(pair[1], len(rows), "the gradient from fun")
+        return one_each(pair[0], len(rows)), self.flatten(pair[1], len(rows), "the gradient from fun")
 
     def values(self, rows: Array) -> Array:
         return self._in_blocks(self._values, rows)
@@ -180,66 +183,3 @@ class NumpyBatch(Batch):
             return self._in_blocks(self._both, rows)
         values = self.values(rows)
         return values, self.gradients(rows) if self.source.has_gradient else self._differences(rows, values)
-
-
-class TorchBatch(Batch):
-    _mappable = True
-
-    def _forward(self, rows: Array) -> tuple[Any, list[Any]] | None:
-        """The values and the leaves that they depend on; None if `vmap` cannot follow the objective."""
-        import torch
-
-        if not self._mappable:
-            return None
-        leaves = [
-            torch.tensor(part, dtype=leaf.dtype, device=leaf.device, requires_grad=True)
-            for part, leaf in zip(self.layout.split(rows), self.layout.leaves, strict=True)
-        ]
-
-        def call(*parts: Any) -> Any:
-            return self._fun(self.layout.build(part.clone() for part in parts), *self._args)
-
-        with torch.enable_grad():
-            if self.vectorized:
-                return call(*leaves), leaves
-            try:
-                return torch.vmap(call, randomness="different")(*leaves).reshape(len(rows)), leaves
-            except (RuntimeError, ValueError):  # Python branches on values, or the loop will name the fault
-                self._mappable = False
-                return None
-
-    def values(self, rows: Array) -> Array:
-        forward = self._forward(rows)
-        return super().values(rows) if forward is None else _one_each(forward[0], len(rows))
-
-    def gradients(self, rows: Array) -> Array:
-        return self.values_and_gradients(rows)[1]
-
-    def values_and_gradients(self, rows: Array) -> tuple[Array, Array]:
-        import torch
-
-        forward = self._forward(rows)
-        if forward is None:
-            return super().values_and_gradients(rows)
-        output, leaves = forward
-        values = _one_each(output, len(rows))
-        if not output.requires_grad:
-            return values, np.zeros(rows.shape)
-        slopes = torch.autograd.grad(output, leaves, torch.ones_like(output), materialize_grads=True)
-        return values, self.flatten(self.layout.build(slopes), len(rows), "the gradient")
-
-    def hessians(self, rows: Array) -> Array | None:
-        import torch
-
-        from .torch_source import twice_differentiable
-
-        with twice_differentiable():
-            if (forward := self._forward(rows)) is None:
-                return None
-            output, leaves = forward
-            slopes = torch.autograd.grad(output.sum(), leaves, create_graph=True, materialize_grads=True)
-            entries = torch.cat([slope.reshape(len(rows), -1) for slope in slopes], 1).sum(0)
-            columns = (
-                torch.autograd.grad(entry, leaves, retain_graph=True, materialize_grads=True) for entry in entries
-            )
-            return np.stack([self.flatten(self.layout.build(column), len(rows), "a column") for column in columns], -1)

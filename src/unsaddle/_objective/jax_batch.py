@@ -1,7 +1,7 @@
 """A JAX objective at many points at once, through `vmap`."""
 
 import math
-from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,9 +25,9 @@ def _hessians(function: Function) -> Function:
 class JaxBatch(Batch):
     source: JaxSource
 
-    @cached_property
-    def _sizes(self) -> list[int]:
-        return []
+    def __init__(self, *arguments: Any, **second: Any) -> None:
+        super().__init__(*arguments, **second)
+        self._sizes: list[int] = []
 
     @property
     def traced(self) -> bool:
