@@ -4,25 +4,16 @@ import pickle
 
 import pytest
 import torch
-import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import unsaddle.torch as ut
+from tests.torch.models import cross_entropy as loss
 
 DIGITS = load_digits()
 X, Y = torch.tensor(DIGITS.data / 16, dtype=torch.float32), torch.tensor(DIGITS.target)
 DATA = list(zip(X.split(64), Y.split(64), strict=True))
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def loss(model, batch):
-    return F.cross_entropy(model(batch[0]), batch[1])
 
 
 def network(*hidden, activation=nn.Tanh, times=1.0):

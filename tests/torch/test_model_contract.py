@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import unsaddle.torch as ut
+from tests.torch.models import cross_entropy as loss
 from unsaddle.torch import _draw, _source
 
 READERS = {
@@ -27,15 +28,6 @@ ALL = READERS | {"minimize": partial(ut.minimize, maxiter=3), "escape": ut.escap
 X = torch.randn(60, 4, generator=torch.Generator().manual_seed(1))
 Y = (X[:, 0] > 0).long() + (X[:, 1] > 0).long()
 DATA = list(zip(X.split(25), Y.split(25), strict=True))
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def loss(model, batch):
-    return F.cross_entropy(model(batch[0]), batch[1])
 
 
 def penalized(model, batch):

@@ -19,6 +19,10 @@ _BASIS_ENTRIES, _FEWEST_ROWS = 2**26, 24
 PARAMETERS = "the model's parameters"
 
 
+class NoCurvature(ValueError):
+    """A product is not finite."""
+
+
 class End(NamedTuple):
     value: float
     vector: Vector
@@ -116,7 +120,7 @@ def find_ends(setting: Setting, x: Vector, share: float, floor: float, runners_u
         while open_sides and lanczos.steps < _MOST_STEPS and _can_afford(setting, hessian, lanczos, basis):
             lanczos.step()
             if not lanczos.finite:
-                raise ValueError(f"the gradient is not finite beside {PARAMETERS}, so the loss has no curvature")
+                raise NoCurvature(f"the gradient is not finite beside {PARAMETERS}, so the loss has no curvature")
             now = {1: lanczos.ritz(0), -1: lanczos.ritz(-1)}
             size = max(-now[1].value, now[-1].value)
             for side, ritz in now.items():

@@ -2,24 +2,26 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from unsaddle._classify import judge
-from unsaddle._curvature import Certificate
+from unsaddle._curvature import Certificate, Kind, Setting
 from unsaddle._inputs import COMMON_OPTIONS, make_setting, read_options
 from unsaddle._methods import METHODS
 from unsaddle._minimize import solve
-from unsaddle._objective import BudgetSpent
+from unsaddle._objective import BudgetSpent, Vector
 from unsaddle._progress import shown
 from unsaddle._random import Streams
 from unsaddle._result import Result
 from unsaddle.torch._borrow import choose_writable, write
 from unsaddle.torch._draw import Weigh
-from unsaddle.torch._ends import ACCURACY, FLOOR, find_ends
+from unsaddle.torch._ends import ACCURACY, FLOOR, NoCurvature, find_ends
 from unsaddle.torch._source import Loss, open_source
+
+_MOST_PASSES_FOR_FIGURES = 300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,7 +144,29 @@ def classify(
     streams, options = Streams(rng), read_options(options, COMMON_OPTIONS)
     with open_source(model, loss_fn, data, params, weight, max_batches, streams) as source:
         setting = make_setting(source, options, gtol=gtol, htol=htol, maxfev=maxfev, rng=streams)
-        return judge(setting, source.start(), progress=progress).certificate(setting)
+        finding = judge(setting, source.start(), progress=progress)
+        certificate, spectrum = finding.certificate(setting), finding.spectrum
+        kinked = source.has_products and spectrum is not None and not spectrum.hessian.exact
+        if kinked and certificate.index is None and certificate.lambda_min < 0 and certificate.kind is not Kind.MINIMUM:
+            with shown(setting, progress, "passes"):
+                certificate = _with_ends(certificate, setting, finding.point.x)
+        return replace(certificate, nfev=setting.objective.evaluations)
+
+
+def _with_ends(certificate: Certificate, setting: Setting, x: Vector) -> Certificate:
+    """At a kink, such as a zero ReLU layer's, the verdict needs only a way down and meets little of the curvature."""
+    objective = setting.objective
+    objective.maxfev = min(objective.maxfev, objective.evaluations + _MOST_PASSES_FOR_FIGURES)
+    try:
+        lowest, highest, *_ = find_ends(setting, x, ACCURACY, FLOOR)
+    except (BudgetSpent, NoCurvature):
+        return certificate
+    return replace(
+        certificate,
+        lambda_min=min(certificate.lambda_min, lowest.value),
+        lambda_max=max(certificate.lambda_max, highest.value),
+        lower_bound=min(certificate.lower_bound, lowest.value),
+    )
 
 
 def minimize(
