@@ -1,7 +1,8 @@
 """Objectives written in torch, differentiated by autograd."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -38,12 +39,69 @@ class TorchVectors(Vectors):
         return vector.float()
 
 
+class CudaVectors(TorchVectors):
+    """Draws on the card: on the host, one random vector takes as long as hundreds of evaluations."""
+
+    def _generator(self, rng: np.random.Generator) -> torch.Generator:
+        return torch.Generator(self._like["device"]).manual_seed(int(rng.integers(2**63)))
+
+    def signs(self, rng: np.random.Generator, size: int) -> Vector:
+        draw = torch.rand(size, generator=self._generator(rng), **self._like) - 0.5
+        return draw + torch.full_like(draw, 0.5).copysign(draw)
+
+    def normal(self, rng: np.random.Generator, size: int) -> Vector:
+        return torch.randn(size, generator=self._generator(rng), **self._like)
+
+
+class _Tf32Off:
+    """The switches are global, so they are restored when the last thread leaves."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._restore = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._switch_off()
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._restore.close()
+
+    def _switch_off(self) -> None:
+        # torch has old and new switches. Reading an old one raises if they disagree, so both are set.
+        backends: Any = torch.backends
+        cudnn, later = backends.cudnn, self._restore.callback
+        new = (backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn) if hasattr(cudnn, "conv") else ()
+        for switch in new:
+            later(setattr, switch, "fp32_precision", switch.fp32_precision)
+        with suppress(RuntimeError):
+            later(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            later(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for switch in new:
+            switch.fp32_precision = "ieee"
+
+
+_TF32_OFF = _Tf32Off()
+
+
+def without_tf32() -> AbstractContextManager[None]:
+    """On CUDA, convolutions keep only three digits of float32 by default, and matrix products on request."""
+    return _TF32_OFF if torch.cuda.is_initialized() else nullcontext()
+
+
 @contextmanager
 def twice_differentiable() -> Iterator[None]:
     """Fused attention and compiled graphs have no double backward; their plain forms do."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
-    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), without_tf32():
         yield
 
 
@@ -54,7 +112,8 @@ def retained_product(output: torch.Tensor, leaves: Sequence[torch.Tensor]) -> Ca
 
     def backward(directions: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         outputs, weights = [slopes[k] for k in curved], [directions[k] for k in curved]
-        return torch.autograd.grad(outputs, leaves, weights, retain_graph=True, materialize_grads=True)
+        with without_tf32():
+            return torch.autograd.grad(outputs, leaves, weights, retain_graph=True, materialize_grads=True)
 
     return backward
 
@@ -68,16 +127,22 @@ class TorchSource(Source):
             raise ValueError("autograd is off under torch.inference_mode(): call unsaddle outside it")
         self._fun, self._args = fun, args
         self._on_device = layout.size >= vectors.ON_DEVICE_FROM
+        device = layout.leaves[0].device
+        self._card = device if device.type == "cuda" else None  # each transfer waits for it, so there is only one
         if self._on_device:
             dtype = torch.float32 if all(layout.single_precision) else torch.float64
-            self.vectors = TorchVectors(dtype, layout.leaves[0].device)
+            self.vectors = (CudaVectors if self._card else TorchVectors)(dtype, device)
 
     def flatten(self, leaves: Sequence[torch.Tensor]) -> Vector:
         if self._on_device:
             return torch.cat([self.vectors.array(leaf.detach().reshape(-1)) for leaf in leaves])
+        if self._card and len(leaves) > 1:
+            leaves = [torch.cat([leaf.detach().reshape(-1).to(self._card) for leaf in leaves])]
         return np.concatenate([leaf.numpy(force=True).ravel() for leaf in leaves], dtype=float)
 
     def leaves(self, x: Vector) -> list[torch.Tensor]:
+        if self._card and len(self.layout.leaves) > 1:
+            x = torch.as_tensor(x, device=self._card)
         parts = zip(self.layout.split(x), self.layout.leaves, strict=True)
         return [torch.as_tensor(part).to(leaf.device, leaf.dtype, copy=True) for part, leaf in parts]
 
@@ -89,7 +154,7 @@ class TorchSource(Source):
 
     def value(self, x: Vector) -> float:
         # Autograd stays on: the objective may differentiate something of its own.
-        with torch.enable_grad():
+        with torch.enable_grad(), without_tf32():
             return scalar(self._fun(self.unflatten(x), *self._args))
 
     def _forward(self, x: Vector) -> tuple[float, torch.Tensor, list[torch.Tensor]]:
@@ -104,11 +169,12 @@ class TorchSource(Source):
         return value, output, leaves
 
     def value_and_gradient(self, x: Vector) -> tuple[float, Vector]:
-        with torch.enable_grad():
-            value, output, leaves = self._forward(x)
-        if not output.requires_grad:
-            return value, 0 * x
-        return value, self.flatten(torch.autograd.grad(output, leaves, materialize_grads=True))
+        with without_tf32():
+            with torch.enable_grad():
+                value, output, leaves = self._forward(x)
+            if not output.requires_grad:
+                return value, 0 * x
+            return value, self.flatten(torch.autograd.grad(output, leaves, materialize_grads=True))
 
     def _second_backward(self, x: Vector) -> Callable[..., Sequence[torch.Tensor]] | None:
         """`retained_product` at `x`, tried once; None where it fails."""

@@ -101,7 +101,8 @@ def borrowed(model: nn.Module) -> Iterator[None]:
         for kind in {parameter.device.type for parameter in model.parameters()}:
             stack.enter_context(torch.autocast(kind, enabled=False))
         if any(isinstance(module, nn.RNNBase) for module in model.modules()):  # cuDNN's has no backward in this mode
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+            torch.backends.cudnn.enabled = False
         if "torch._dynamo" in sys.modules:  # nothing is compiled without it, and importing it takes seconds
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
