@@ -104,8 +104,10 @@ def test_plain_torch_computes_the_kernels_step(momentum):
 
 def test_plain_torch_computes_the_kernels_sums():
     values, origin = 1e-30 * torch.randn(2, 1001, generator=torch.Generator().manual_seed(0))
-    assert sums(values.numpy(), None) == pytest.approx(portable_sums(values, None), rel=1e-10, abs=0)
-    assert sums(values.numpy(), origin.numpy()) == pytest.approx(portable_sums(values, origin), rel=1e-10, abs=0)
+    assert sums(values.numpy(), None) == pytest.approx(portable_sums(values, None).tolist(), rel=1e-10, abs=0)
+    assert sums(values.numpy(), origin.numpy()) == pytest.approx(
+        portable_sums(values, origin).tolist(), rel=1e-10, abs=0
+    )
 
 
 def test_a_step_on_another_device_needs_nothing_of_the_cpu():

@@ -1,11 +1,12 @@
 """A tensor of any type or layout as a vector of real numbers, and its lengths."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from unsaddle.torch._kernel import sums
+from unsaddle.torch import _kernel
 
 
 def real(tensor: Tensor) -> Tensor:
@@ -19,31 +20,34 @@ def flat(tensor: Tensor) -> Tensor:
     return (tensor if tensor.itemsize >= 4 else tensor.float()).ravel()
 
 
-def norm(tensor: Tensor, origin: Tensor | None = None) -> float:
-    """Return the Euclidean distance from `origin`, or from zero."""
-    if tensor.is_sparse:
-        tensor = tensor.coalesce().values()
-    if origin is not None and origin.shape != tensor.shape:  # the kernel checks no bounds
-        raise ValueError(f"the loaded state has shape {origin.shape}, but its parameter {tensor.shape}")
-    return math.sqrt(_sums(flat(tensor), None if origin is None else flat(origin))[1])
+def norm(tensors: Iterable[Tensor]) -> float:
+    """Return the Euclidean length of all the entries together."""
+    return math.sqrt(sum(squares for _, squares in sums([(tensor, None) for tensor in tensors])))
 
 
-def size_and_spread(tensor: Tensor) -> tuple[float, float]:
-    """Return the distances from zero and from the mean entry."""
-    vector = flat(tensor)
-    total, squares = _sums(vector, None)
-    return math.sqrt(squares), math.sqrt(max(squares - total * total / vector.numel(), 0))
+def sums(pairs: Sequence[tuple[Tensor, Tensor | None]]) -> list[tuple[float, float]]:
+    """Return the sum and the sum of squares of each `tensor - origin`, without waiting for a device each time.
+
+    In float64: replicas must agree on the result, and a small loss's gradient has squares below float32's range.
+    """
+    for tensor, origin in pairs:
+        if origin is not None and origin.shape != tensor.shape:  # the kernel checks no bounds
+            raise ValueError(f"the loaded state has shape {origin.shape}, but its parameter {tensor.shape}")
+    found: dict[int, tuple[float, float]] = {}
+    waiting: dict[torch.device, dict[int, Tensor]] = {}
+    for place, (tensor, origin) in enumerate(pairs):
+        vector = flat(tensor.coalesce().values() if tensor.is_sparse else tensor)
+        origin = None if origin is None else flat(origin)
+        if vector.is_cpu:
+            found[place] = _kernel.sums(vector.numpy(), None if origin is None else origin.numpy())
+        else:
+            waiting.setdefault(vector.device, {})[place] = portable_sums(vector, origin)
+    for results in waiting.values():
+        found.update(zip(results, torch.stack(list(results.values())).tolist(), strict=True))
+    return [found[place] for place in range(len(pairs))]
 
 
-def _sums(vector: Tensor, origin: Tensor | None) -> tuple[float, float]:
-    """In float64: replicas must agree on the result, and a small loss's gradient has squares below float32's range."""
-    if vector.is_cpu:
-        return sums(vector.numpy(), None if origin is None else origin.numpy())
-    return portable_sums(vector, origin)
-
-
-def portable_sums(vector: Tensor, origin: Tensor | None) -> tuple[float, float]:
+def portable_sums(vector: Tensor, origin: Tensor | None) -> Tensor:
     """Compute what the kernel does in operations that any device has."""
     vector = (vector if origin is None else vector - origin).to(torch.float32 if vector.is_mps else torch.float64)
-    total, squares = torch.stack([vector.sum(), vector @ vector]).tolist()
-    return total, squares
+    return torch.stack([vector.sum(), vector @ vector])

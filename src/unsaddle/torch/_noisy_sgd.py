@@ -96,6 +96,7 @@ class NoisySGD(Optimizer):
 
     @torch.compiler.disable
     def _update(self) -> None:
+        _state.refuse_capture()
         run = self.param_groups[0]
         if run["noise_step"] == 0 and run["noise_replicated"]:
             run["noise_seed"] = _state.rank_zeros_seed(run["noise_seed"], run)

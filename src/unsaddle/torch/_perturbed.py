@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from torch.utils.hooks import RemovableHandle
 
 from unsaddle._methods import rules
 from unsaddle.torch import _state
-from unsaddle.torch._entries import norm, real, size_and_spread
+from unsaddle.torch._entries import real, sums
 from unsaddle.torch._noise import kick
+
+Watched = tuple[Tensor, dict[str, Any]]  # a parameter and its state
 
 _PER_TENSOR = {"largest": 0.0, "steepest": 0.0, "asleep": False}
 _PER_RUN = {"fastest": 0.0, "patience": 0, "wait": 0}
@@ -141,6 +144,8 @@ class Perturbed(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take the inner optimizer's step, handing it the `closure`, and kick if the run has stalled."""
+        if not torch.compiler.is_compiling():
+            _state.refuse_capture()
         loss = self.inner.step() if closure is None else self.inner.step(closure)
         if lengths := self._watch():
             self._kick(lengths)
@@ -161,8 +166,11 @@ class Perturbed(Optimizer):
 
     @torch.compiler.disable
     def _end_long_leg(self) -> None:
-        for parameter, state in self._watched().values():
-            state["kick_drift"] = _advance_mark(parameter, state)
+        watched = list(self._watched().values())
+        distances = sums([(parameter, state["kick_mark"]) for parameter, state in watched])
+        for (_, state), (_, squares) in zip(watched, distances, strict=True):
+            state["kick_drift"] = math.sqrt(squares)
+        set_marks(watched)
 
     @torch.compiler.disable
     def _start(self, run: _state.Group) -> None:
@@ -171,17 +179,18 @@ class Perturbed(Optimizer):
         self._watched()  # even at lr=0, where distributed checkpoints learn which keys to load
 
     @torch.compiler.disable
-    def _watched(self) -> dict[int, tuple[Tensor, dict[str, Any]]]:
+    def _watched(self) -> dict[int, Watched]:
         """Return the parameters that have had a gradient, with their state."""
-        watched = {}
+        watched, states = {}, self.state
         for index, _, parameter in _state.numbered(self.param_groups):
             # Only after the inner step has seen the parameter: Adam takes a state with any key for initialised.
-            if "kick_mark" not in self.state.get(parameter, ()):
+            if "kick_mark" not in (state := states.get(parameter, {})):
                 if parameter.grad is None or parameter.numel() == 0:
                     continue
-                self.state[parameter].update({f"kick_{key}": value for key, value in _PER_TENSOR.items()})
-                self.state[parameter].update(kick_mark=parameter.detach().clone(), kick_drift=0.0)
-            watched[index] = parameter, self.state[parameter]
+                state = states[parameter]
+                state.update({f"kick_{key}": value for key, value in _PER_TENSOR.items()})
+                state.update(kick_mark=parameter.detach().clone(), kick_drift=0.0)
+            watched[index] = parameter, state
         return watched
 
     @torch.compiler.disable
@@ -190,13 +199,14 @@ class Perturbed(Optimizer):
         if not watched:
             return {}
         states = [state for _, state in watched.values()]
-        now = rules.Readings(*np.array([_read(parameter, state) for parameter, state in watched.values()]).T)
         memory = rules.Memory(
             **{key: np.array([state[f"kick_{key}"] for state in states]) for key in _PER_TENSOR},
             **{key: run[f"kick_{key}"] for key in _PER_RUN},
         )
         with np.errstate(all="ignore"):  # a diverged run is the user's to notice, and gets no kick
+            now = _read(list(watched.values()))
             lengths, memory = rules.review(now, memory, run["kick_step"] == 1, run["kick_radius"])
+        set_marks(list(watched.values()))
         for key in _PER_TENSOR:
             for state, value in zip(states, getattr(memory, key).tolist(), strict=True):
                 state[f"kick_{key}"] = value
@@ -224,23 +234,28 @@ def _moves(group: _state.Group) -> bool:
     return group.get("lr") != 0
 
 
-def _advance_mark(parameter: Tensor, state: dict[str, Any]) -> float:
-    """Return the distance from the mark, and move the mark here."""
-    distance = norm(parameter, state["kick_mark"])
-    state["kick_mark"].copy_(parameter.detach())
-    return distance
+@torch.no_grad()
+def set_marks(watched: list[Watched]) -> None:
+    """Move each mark to its parameter."""
+    if watched:
+        torch._foreach_copy_([state["kick_mark"] for _, state in watched], [parameter for parameter, _ in watched])
 
 
-def _read(parameter: Tensor, state: dict[str, Any]) -> rules.Readings:
-    is_layer, (size, spread) = rules.is_layer(parameter.shape), size_and_spread(parameter)
-    return rules.Readings(
-        entries=real(parameter).numel(),
-        is_layer=is_layer,
-        usual_size=rules.usual_size(parameter.shape),
-        epsilon=min(torch.finfo(parameter.dtype).eps, torch.finfo(torch.float32).eps),
-        size=size,
-        spread=spread if is_layer else size,
-        gradient=0.0 if parameter.grad is None else norm(parameter.grad),
-        drift=state["kick_drift"],
-        motion=_advance_mark(parameter, state),
-    )
+@cache
+def _constants(shape: torch.Size, dtype: torch.dtype) -> tuple[float, ...]:
+    """Return the first four fields of `rules.Readings`."""
+    epsilon = min(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps)
+    return shape.numel() * (1 + dtype.is_complex), rules.is_layer(shape), rules.usual_size(shape), epsilon
+
+
+def _read(watched: list[Watched]) -> rules.Readings:
+    entries, is_layer, usual_size, epsilon = np.array([_constants(each.shape, each.dtype) for each, _ in watched]).T
+    pairs: list[tuple[Tensor, Tensor | None]] = []
+    for parameter, state in watched:
+        slope = (parameter, parameter) if parameter.grad is None else (parameter.grad, None)  # the first is zero
+        pairs += (parameter, None), slope, (parameter, state["kick_mark"])
+    totals, squares = np.array(sums(pairs)).reshape(-1, 3, 2).T
+    size, gradient, motion = np.sqrt(squares)
+    spread = np.sqrt(np.maximum(squares[0] - is_layer * totals[0] * totals[0] / entries, 0))
+    drift = np.array([state["kick_drift"] for _, state in watched])
+    return rules.Readings(entries, is_layer, usual_size, epsilon, size, spread, gradient, drift, motion)

@@ -11,9 +11,9 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from unsaddle._methods.rules import Thresholds, count_since_kick, pgd_decision
 from unsaddle.torch import _state
-from unsaddle.torch._entries import flat, norm
+from unsaddle.torch._entries import flat, norm, sums
 from unsaddle.torch._noise import Purpose, kick, normal, stream, with_noise
-from unsaddle.torch._perturbed import Perturbed
+from unsaddle.torch._perturbed import Perturbed, set_marks
 
 _BALL_RADIUS = 1e-3
 _ERRATIC = 8  # turns of the gradient norm between falling and rising, of which exact descent has few
@@ -141,12 +141,13 @@ class PerturbedGD(Perturbed):
     @torch.compiler.disable
     @torch.no_grad()
     def _paper_step(self, loss: Any) -> None:
+        _state.refuse_capture()
         run = self._run()
         if run["kick_step"] == 0:
             self._start(run)
         if run["pgd_closure"] == "on trial" and not self._passes_trial(run):
             return
-        slope = math.hypot(*(norm(self._gradient(group, each)) for group, each in self._moving()))
+        slope = norm(self._gradient(group, each) for group, each in self._moving())
         run["pgd_converged"] &= slope <= run["pgd_g_thresh"]  # a changed loss ends the rest
         if run["pgd_converged"]:
             return
@@ -191,21 +192,21 @@ class PerturbedGD(Perturbed):
             total = torch.tensor(value, dtype=torch.float64, device=moving[0][1].device)
             torch.distributed.all_reduce(total)
             value = float(total) / torch.distributed.get_world_size()
-        penalty = sum(group["weight_decay"] / 2 * norm(each) ** 2 for group, each in moving)
+        sizes = zip(moving, sums([(each, None) for _, each in moving]), strict=True)
+        penalty = sum(group["weight_decay"] / 2 * squares for (group, _), (_, squares) in sizes)
         return penalty + (-value if run["maximize"] else value)
 
     def _kick_from_anchor(self, run: _state.Group, value: float) -> None:
         run["kick_step"] += 1
         seed, step, movable = run["kick_seed"], run["kick_step"], self._movable()
-        for parameter, state in self._watched().values():
-            state["kick_mark"].copy_(parameter)  # the stall test is off, so its copy holds the anchor
+        set_marks(list(self._watched().values()))  # the stall test is off, so its copy holds the anchor
         squares = sum(
-            norm(noise) ** 2
+            norm([noise]) ** 2
             for index, parameter in movable.items()
             for noise, _ in with_noise(stream(seed, Purpose.KICK, step, index), flat(parameter))
         )
         # A point on the sphere in two more dimensions, without those two, is uniform in the ball.
-        squares += norm(normal(stream(seed, Purpose.BALL, step, 0), 0, 2, torch.device("cpu"))) ** 2
+        squares += norm([normal(stream(seed, Purpose.BALL, step, 0), 0, 2, torch.device("cpu"))]) ** 2
         deviation = float(torch.tensor((run["kick_radius"] or _BALL_RADIUS) / math.sqrt(squares), dtype=torch.float32))
         for index, parameter in movable.items():
             kick(parameter, deviation, seed, step, index)
@@ -224,7 +225,7 @@ class PerturbedGD(Perturbed):
     def _fingerprint(self) -> tuple[float, float]:
         """Return two lengths that differ between batches. Unlike the loss, they are the same on all replicas."""
         gradients = [flat(parameter.grad) for parameter in self._movable().values() if parameter.grad is not None]
-        return math.hypot(*map(norm, gradients)), math.hypot(*(norm(gradient[::2]) for gradient in gradients))
+        return norm(gradients), norm(gradient[::2] for gradient in gradients)
 
     def _begin_trial(self, run: _state.Group) -> None:
         run.update(pgd_closure="on trial", pgd_fingerprint=self._fingerprint())

@@ -85,6 +85,12 @@ def refuse_sharded(parameters: Iterable[Tensor]) -> None:
             )
 
 
+def refuse_capture() -> None:
+    """The steps are counted in Python, so a CUDA graph would replay one draw of noise, and never look for a stall."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("this step cannot be captured in a CUDA graph: call it after each replay instead")
+
+
 def numbered(groups: list[Group]) -> Iterator[tuple[int, Group, Tensor]]:
     """Yield each parameter with its number, which is the one in `state_dict` and does not change with freezing."""
     index = 0
