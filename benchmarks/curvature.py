@@ -6,10 +6,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import curvlinops
-import hessian_eigenthings
 import numpy as np
-import pyhessian
 import torch
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.datasets import load_digits
@@ -30,28 +27,35 @@ def loss(model: nn.Module, batch: tuple[torch.Tensor, ...]) -> torch.Tensor:
     return CRITERION(model(batch[0]), batch[1])
 
 
-def network(activation: type, optimizer: Callable, steps: int) -> nn.Module:
-    """26,122 parameters, trained on batches of 64."""
+def perceptron(activation: type = nn.Tanh, width: int = 128) -> nn.Module:
+    """26,122 parameters at the default width."""
+    return nn.Sequential(
+        nn.Linear(64, width), activation(), nn.Linear(width, width), activation(), nn.Linear(width, 10)
+    )
+
+
+def trained(make: Callable[[], nn.Module], optimizer: Callable, steps: int, batch: tuple = BATCH) -> nn.Module:
+    """Trained on 64 of the batch's examples at a time, on its device."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(64, 128), activation(), nn.Linear(128, 128), activation(), nn.Linear(128, 10))
+    model = make().to(batch[0].device)
     update = optimizer(model.parameters())
-    for rows in torch.randint(len(BATCH[0]), (steps, 64)):
-        loss(model, (BATCH[0][rows], BATCH[1][rows])).backward()
+    for rows in torch.randint(len(batch[0]), (steps, 64)):
+        loss(model, (batch[0][rows], batch[1][rows])).backward()
         update.step()
         update.zero_grad()
     return model
 
 
 NETWORKS = {
-    "tanh, 3,000 steps of SGD": (nn.Tanh, partial(torch.optim.SGD, lr=0.1), 3000),
-    "tanh, 3,000 steps of Adam": (nn.Tanh, torch.optim.Adam, 3000),
-    "ReLU, 3,000 steps of SGD": (nn.ReLU, partial(torch.optim.SGD, lr=0.1), 3000),
-    "tanh, 600 steps of Adam": (nn.Tanh, torch.optim.Adam, 600),
+    "tanh, 3,000 steps of SGD": (perceptron, partial(torch.optim.SGD, lr=0.1), 3000),
+    "tanh, 3,000 steps of Adam": (perceptron, torch.optim.Adam, 3000),
+    "ReLU, 3,000 steps of SGD": (partial(perceptron, nn.ReLU), partial(torch.optim.SGD, lr=0.1), 3000),
+    "tanh, 600 steps of Adam": (perceptron, torch.optim.Adam, 600),
 }
 
 
-def ours(model: nn.Module, seed: int) -> Answer:
-    found = unsaddle.torch.curvature(model, loss, [BATCH], rng=seed)
+def ours(model: nn.Module, seed: int, batch: tuple = BATCH) -> Answer:
+    found = unsaddle.torch.curvature(model, loss, [batch], rng=seed)
     return found.lambda_min, found.lambda_max, found.nfev
 
 
@@ -63,19 +67,21 @@ def arpack(product: Callable, size: int, seed: int, **settings: float) -> Answer
     return lowest, highest, len(calls)
 
 
-def retained(model: nn.Module, seed: int, **settings: float) -> Answer:
+def retained(model: nn.Module, seed: int, batch: tuple = BATCH, **settings: float) -> Answer:
     parameters = list(model.parameters())
-    slopes = torch.autograd.grad(loss(model, BATCH), parameters, create_graph=True)
+    slopes = torch.autograd.grad(loss(model, batch), parameters, create_graph=True)
     gradient = torch.cat([slope.reshape(-1) for slope in slopes])
 
     def product(v: np.ndarray) -> np.ndarray:
-        parts = torch.autograd.grad(gradient, parameters, torch.as_tensor(v, dtype=torch.float32), retain_graph=True)
-        return torch.cat([part.reshape(-1) for part in parts]).numpy()
+        parts = torch.autograd.grad(gradient, parameters, torch.as_tensor(v).to(gradient), retain_graph=True)
+        return torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
 
     return arpack(product, len(gradient), seed, **settings)
 
 
 def with_curvlinops(model: nn.Module, seed: int) -> Answer:
+    import curvlinops
+
     parameters = list(model.parameters())
     hessian = curvlinops.HessianLinearOperator(model, CRITERION, parameters, [BATCH], check_deterministic=False)
     return arpack(hessian.to_scipy().matvec, hessian.shape[0], seed)
@@ -83,6 +89,8 @@ def with_curvlinops(model: nn.Module, seed: int) -> Answer:
 
 def with_eigenthings(model: nn.Module, seed: int, steps: int | None) -> Answer:
     """Its Lanczos gives one end a run. With `steps`, one run's tridiagonal matrix gives both."""
+    import hessian_eigenthings
+
     operator = hessian_eigenthings.HessianOperator(model, [BATCH], loss)
     if steps is None:
         runs = (hessian_eigenthings.lanczos(operator, which=end, seed=seed) for end in ("SA", "LA"))
@@ -96,6 +104,8 @@ def with_eigenthings(model: nn.Module, seed: int, steps: int | None) -> Answer:
 
 def with_pyhessian(model: nn.Module, seed: int) -> Answer:
     """Its power method gives only the highest, and its Lanczos calls `torch.eig`, which torch has removed."""
+    import pyhessian
+
     torch.manual_seed(seed)
     hessian = pyhessian.hessian(copy.deepcopy(model), CRITERION, data=BATCH, cuda=False)
     return math.nan, hessian.eigenvalues()[0][0], math.nan
@@ -117,7 +127,7 @@ def shown(figure: float, form: str) -> str:
 
 def rows() -> Iterator[tuple[str, ...]]:
     for name, recipe in NETWORKS.items():
-        model = network(*recipe)
+        model = trained(*recipe)
         truth = np.array(retained(model, SEEDS, tol=1e-5, ncv=120)[:2])
         label, our_time = f"{name}: {truth[0]:.3g} to {truth[1]:.3g}", math.nan
         for method, solve in METHODS.items():

@@ -1,6 +1,7 @@
 """The cost of an optimizer step on the CPU, beside torch's own."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch.optim import SGD, Adam
@@ -13,9 +14,9 @@ STEPS = 64  # one window of the stall test, so that its cost is counted
 Step = Callable[[], object]
 
 
-def parameters(count: int) -> list[torch.Tensor]:
+def parameters(count: int, pieces: int = TENSORS, **like: Any) -> list[torch.Tensor]:
     """Weights with a steady gradient, which is never a stall."""
-    tensors = [torch.randn(100, count // (100 * TENSORS), requires_grad=True) for _ in range(TENSORS)]
+    tensors = [torch.randn(100, count // (100 * pieces), requires_grad=True, **like) for _ in range(pieces)]
     for tensor in tensors:
         tensor.grad = torch.randn_like(tensor)
     return tensors
@@ -55,22 +56,28 @@ COMPARISONS: list[tuple[str, Callable[[list], Step], dict[str, Callable[[list], 
 ]
 
 
-def step_times(steps: list[Step], rounds: int) -> list[float]:
+def step_times(steps: list[Step], rounds: int, finished: Callable[[Step], Step]) -> list[float]:
     """The best mean over a window for each step. They take turns, so that all see the same machine."""
     for step in steps:
-        step()
-    windows = [lambda step=step: [step() for _ in range(STEPS)] for step in steps]
+        finished(step)()
+    windows = [finished(lambda step=step: [step() for _ in range(STEPS)]) for step in steps]
     times = [[best_time(window, repeats=1)[0] for window in windows] for _ in range(rounds)]
     return [min(column) / STEPS for column in zip(*times, strict=True)]
 
 
+def compared(
+    label: str, tensors: list, rounds: int, comparisons: list = COMPARISONS, finished: Callable = lambda step: step
+) -> Iterator[tuple[str, ...]]:
+    """`finished` makes a job wait for its device."""
+    for name, ours, peers in comparisons:
+        our_time, *times = step_times([make(tensors) for make in (ours, *peers.values())], rounds, finished)
+        for peer, time in zip(peers, times, strict=True):
+            yield label, name, duration(our_time), peer, duration(time), f"{our_time / time:.2f}"
+
+
 def rows() -> Iterator[tuple[str, ...]]:
     for count, rounds in ((100_000, 40), (10_000_000, 3)):
-        tensors = parameters(count)
-        for name, ours, peers in COMPARISONS:
-            our_time, *times = step_times([make(tensors) for make in (ours, *peers.values())], rounds)
-            for peer, time in zip(peers, times, strict=True):
-                yield f"{count:,}", name, duration(our_time), peer, duration(time), f"{our_time / time:.2f}"
+        yield from compared(f"{count:,}", parameters(count), rounds)
 
 
 def main() -> None:
