@@ -37,10 +37,11 @@ def frame_of(metric: InverseHessian) -> Frame:
         return Frame()
     scale = 1.0 if metric.seed is None else metric.seed**0.5
     steps = metric.steps[: metric.count]
+    count, size = steps.shape
     # A short descent has learnt little, and shows that the spectrum is easy as it is.
-    if not isinstance(steps, np.ndarray) or len(steps) < 16 or metric.count < min(steps.shape[1] / 3, 128):
+    if not isinstance(steps, np.ndarray) or count < 16 or metric.count < min(size / 3, 128):
         return Frame(scale)
-    basis = np.linalg.qr((steps / scale).T)[0].T
+    basis = np.eye(size) if count >= size else np.linalg.qr((steps / scale).T)[0].T
     values, rotation = np.linalg.eigh(metric.apply(basis / scale) / scale @ basis.T / metric.factor)
     if not values[0] > 0:
         return Frame(scale)

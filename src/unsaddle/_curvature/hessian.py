@@ -89,7 +89,9 @@ class Hessian:
         if not size > 0:
             return u
         h = min(stretch / size, self.setting.domain.reach(u) / 4)
-        return self._quotient(h * u, central) / h
+        change = self._quotient(h * u, central)
+        change /= h
+        return change
 
     def _quotient(self, step: Vector, central: bool) -> Vector:
         objective, (x, _, g) = self.objective, self.point

@@ -86,7 +86,7 @@ class KrylovSpectrum(Spectrum):
     def _begin(self, frame: Frame) -> None:
         self._frame, self.scale, self.rescaled = frame, frame.scale, not frame.is_plain
         self.finite, self.size, self.lowest = True, 0.0, math.inf
-        self._flat, self._negative, self._settled = False, False, False
+        self._flat, self._negative, self._settled, self._proven = False, False, False, -math.inf
         self._project = self.setting.domain.projector(self.point.x, self.scale, self.movable)
         self._vector: Vector = None
         self._rows: Vector = 0.0  # the sum of the squares of the first products
@@ -192,6 +192,7 @@ class KrylovSpectrum(Spectrum):
         level = margin - self._allowance if self._flat else margin
         evidence = lanczos.evidence(level)
         self._settled = evidence >= needed
+        self._proven = level if self._settled else -math.inf
         self._negative = evidence == -math.inf and lanczos.evidence(min(level, -margin / 3)) == -math.inf
         return self._settled or evidence == -math.inf
 
@@ -391,7 +392,7 @@ class KrylovSpectrum(Spectrum):
         lanczos = self._lanczos
         if not (self.finite and lanczos.finite):
             return {}
-        bound = lanczos.lower_bound(self._overlap) - self._margin
+        bound = lanczos.lower_bound(self._overlap, self._proven) - self._margin
         found = [lanczos.ritz(0).value, lanczos.ritz(-1).value]
         if self.rescaled:
             shortest, longest = self._frame.extremes()

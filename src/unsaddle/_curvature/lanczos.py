@@ -14,6 +14,7 @@ _ORTHOGONAL_UP_TO = 1500
 _KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 16
 # Up to this many steps, all Ritz pairs cost less than one found by bisection.
 _ALL_AT_ONCE = 16
+_MOST_TALLIES = 8
 
 
 class Ritz(NamedTuple):
@@ -47,8 +48,10 @@ class Lanczos:
         self.start = start / norm(start)
         self.first_product: Vector = None
         self.steps = 0
-        self._alpha, self._beta = np.empty(32), np.empty(32)
-        self.alpha, self.beta, self.exhausted, self.finite = self._alpha[:0], self._beta[:0], False, True
+        self._alpha: list[float] = []
+        self._beta: list[float] = []
+        self.exhausted, self.finite = False, True
+        self._tallies: dict[tuple[float, int], tuple[int, float, float, float]] = {}
         self._pairs: dict[int, Ritz] = {}
         self._pair: tuple[Vector, Vector] = (None, self.start)
         self._orthogonal = size <= _ORTHOGONAL_UP_TO
@@ -56,39 +59,47 @@ class Lanczos:
         self._room = size if self._orthogonal else max(_KEPT_AT_LEAST, _KEPT_ENTRIES // size)
         self._pair_at_cut = self._pair
 
+    @property
+    def alpha(self) -> Array:
+        return np.array(self._alpha)
+
+    @property
+    def beta(self) -> Array:
+        return np.array(self._beta)
+
     def _recur(self, previous: Vector, current: Vector, last_beta: float) -> tuple[Vector, float]:
         product = self._operator(current)
         if previous is None:
-            self.first_product = product
+            self.first_product, following = product, 1.0 * product
         else:
-            product = product - last_beta * previous
-        alpha = float(current.dot(product))
-        product = product - alpha * current
-        return (self._project(product) if self._project else product), alpha
+            following = previous * -last_beta
+            following += product
+        alpha = float(current.dot(following))
+        following -= alpha * current
+        return (self._project(following) if self._project else following), alpha
 
     def step(self) -> None:
-        k, (previous, current) = self.steps, self._pair
-        if k == len(self._alpha):
-            self._alpha, self._beta = np.resize(self._alpha, 2 * k), np.resize(self._beta, 2 * k)
-        following, self._alpha[k] = self._recur(previous, current, float(self._beta[k - 1]))
+        k, (previous, current), vectors = self.steps, self._pair, self._vectors
+        following, alpha = self._recur(previous, current, self._beta[-1] if k else 0.0)
         if self._orthogonal:
             if k == len(self._basis):
-                self._basis = self._vectors.xp.concatenate([self._basis, self._basis[: self._room - k]])
-            self._basis = self._vectors.with_row(self._basis, k, current)
+                self._basis = vectors.xp.concatenate([self._basis, self._basis[: self._room - k]])
+            self._basis = vectors.with_row(self._basis, k, current)
             basis = self._basis[: k + 1]
-            following = following - self._vectors.vecmat(self._vectors.matvec(basis, following), basis)
+            following -= vectors.vecmat(vectors.matvec(basis, following), basis)
         elif k < self._room:
-            self._basis.append(self._vectors.single_precision(current))
+            self._basis.append(vectors.single_precision(current))
         beta = norm(following)
-        if math.isfinite(beta) and (
-            beta < 1e-14 * abs(self._alpha[k]) or (self._orthogonal and k + 1 >= self.dimension)
-        ):
+        if math.isfinite(beta) and (beta < 1e-14 * abs(alpha) or (self._orthogonal and k + 1 >= self.dimension)):
             beta = 0.0
-        self._beta[k], self.steps, self._pairs = beta, k + 1, {}
-        self.alpha, self.beta = self._alpha[: k + 1], self._beta[: k + 1]
+        self._alpha.append(alpha)
+        self._beta.append(beta)
+        self.steps, self._pairs = k + 1, {}
         # The basis spans an invariant subspace, or the operator has failed: no further step is possible.
         self.exhausted, self.finite = not beta > 0, math.isfinite(beta)
-        self._pair = (current, following / beta if beta else following)
+        if beta:
+            following /= beta
+        self._pair = (current, following)
         if self.steps == self._room:
             self._pair_at_cut = self._pair
 
@@ -99,9 +110,9 @@ class Lanczos:
         return self._pairs[index]
 
     def _ritz(self, index: int) -> Ritz:
-        k, alpha, beta = self.steps, self.alpha, self.beta
-        if k == 1:
-            return Ritz(float(alpha[0]), float(beta[0]), np.ones(1))
+        if (k := self.steps) == 1:
+            return Ritz(self._alpha[0], self._beta[0], np.ones(1))
+        alpha, beta = self.alpha, self.beta
         if k <= _ALL_AT_ONCE:
             values, coefficients, _ = lapack.dstev(alpha, beta[:-1])
             for end in {0, -1, index}:
@@ -126,8 +137,8 @@ class Lanczos:
                 continue
             total += weight * current
             if k + 1 < len(coefficients):
-                following = self._recur(previous, current, float(self._beta[k - 1]))[0]
-                previous, current = current, following / float(self._beta[k])
+                following = self._recur(previous, current, self._beta[k - 1])[0]
+                previous, current = current, following / self._beta[k]
         return total
 
     @property
@@ -142,24 +153,35 @@ class Lanczos:
         The next basis vector is q(A)·start for a known polynomial q and has length one, so a component ω along an
         eigenvalue λ satisfies |ω q(λ)| ≤ 1; and |q| grows beyond the Ritz values (van Dorsselaer et al. 2000).
         """
-        pivots, beta = self.alpha - level if side > 0 else level - self.alpha, self.beta
-        if self.steps > 1:
-            pivots, _, failed = lapack.dpttrf(pivots, beta[:-1], overwrite_d=True)
-            if failed:
+        # A run asks about the same few levels after each step, so only the new rows are added.
+        first, pivot, beta, q = self._tallies.get((level, side), (0, 1.0, 0.0, 1.0))
+        for row in range(first, self.steps):
+            pivot = side * (self._alpha[row] - level) - beta * (beta / pivot)
+            if not pivot > 0:
                 return -math.inf
-        elif not pivots[0] > 0:
-            return -math.inf
-        return float(np.log(pivots / beta).sum()) if beta[-1] else math.inf
+            if not (beta := self._beta[row]):
+                return math.inf
+            q *= pivot / beta
+        if len(self._tallies) > _MOST_TALLIES:
+            self._tallies.clear()
+        self._tallies[level, side] = self.steps, pivot, beta, q
+        return math.log(q + 1e-300)
 
-    def lower_bound(self, overlap: float) -> float:
-        """No eigenvalue is below this, unless the start's component along it is smaller than `overlap`."""
+    def lower_bound(self, overlap: float, proven: float = -math.inf) -> float:
+        """No eigenvalue is below this, unless the start's component along it is smaller than `overlap`.
+
+        `proven` is a level that is known to hold.
+        """
         lowest, needed = self.ritz(0).value, -math.log(overlap)
         if self.exhausted:
             return lowest
         # Each pivot is at least the gap, so this one is wide enough.
-        high = (float(np.log(self.beta).sum()) + needed) / self.steps + 1e-9
+        high = (sum(map(math.log, self._beta)) + needed) / self.steps + 1e-9
         low = high - 25
-        for _ in range(11):
+        if -math.inf < proven < lowest and math.log(lowest - proven) < high:
+            high = math.log(lowest - proven)
+            low = high - 2.5
+        while high - low > 0.02:
             middle = (low + high) / 2
             low, high = (low, middle) if self.evidence(lowest - math.exp(middle)) >= needed else (middle, high)
-        return lowest - math.exp(high)
+        return max(lowest - math.exp(high), proven)

@@ -29,7 +29,11 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     x, f, _ = point
     assumed = abs(x).clip(min=objective.x_scale)
     # In scaled coordinates all variables have one size. The point and the value show it, unless they are zero.
-    least, typical = float((assumed / scale).min()), objective.vectors.median(assumed / scale)
+    scaled = assumed / scale
+    least = float(scaled.min())
+    if largest(scaled) < UNIT_MISMATCH * least and objective.scale is objective.x_scale:
+        return None
+    typical = objective.vectors.median(scaled)
     shown = max(largest(x / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical))
     sizes = scale * (max(least, shown) if shown > 1e-3 * least else typical)
     sizes = objective.vectors.xp.where(sizes < assumed / UNIT_MISMATCH, sizes, objective.x_scale)

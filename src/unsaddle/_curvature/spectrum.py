@@ -78,9 +78,11 @@ class Spectrum(ABC):
 
     def slope_noise(self) -> float:
         """What noise, and the rounding of x itself, may add to the slope along a unit vector."""
-        objective, x = self.objective, self.point.x
-        in_gradient = norm(objective.g_noise * self.scale * (0 * x + 1 if self.movable is None else self.movable))
-        return slope_noise(objective.precision, self.size, norm(x / self.scale), in_gradient, objective.size)
+        objective, x, in_gradient = self.objective, self.point.x, 0.0
+        if not isinstance(objective.g_noise, float) or objective.g_noise:
+            in_gradient = norm(objective.g_noise * self.scale * (0 * x + 1 if self.movable is None else self.movable))
+        extent = norm(x) / self.scale if isinstance(self.scale, float) else norm(x / self.scale)
+        return slope_noise(objective.precision, self.size, extent, in_gradient, objective.size)
 
     def shortest_trial(self) -> float:
         """The shortest step whose effect stands well clear of noise."""

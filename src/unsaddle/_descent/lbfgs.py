@@ -30,7 +30,7 @@ class InverseHessian:
         self.changes = vectors.zeros((*batch, memory, size))
         self.inverse_triangle = np.zeros((*batch, memory, memory), order="F" if batch else "C")
         self.curvatures = np.zeros((*batch, memory), order="F")
-        self._whole_from = memory if batch or size > 100 else 0  # on small matrices, slicing costs more than zeros
+        self._whole_from = memory if batch or size > 250 else 0  # on small matrices, slicing costs more than zeros
         self.count = 0
         self.factor: Any = 1.0
         self.last_curvature: Any = 1.0
@@ -60,8 +60,10 @@ class InverseHessian:
             return self.factor * self.seeded(gradient)
         vectors, (steps, changes, inverse, curvatures) = self.vectors, self._filled()
         first = vectors.matvec(inverse, vectors.host(vectors.matvec(steps, gradient)))
-        result = self.seeded(gradient - vectors.vecmat(vectors.array(first), changes))
-        result *= self.factor
+        result = vectors.vecmat(vectors.array(first), changes)
+        result -= gradient
+        result = self.seeded(result)
+        result *= -self.factor
         second = curvatures * first - vectors.host(vectors.matvec(changes, result))
         result += vectors.vecmat(vectors.array(vectors.vecmat(second, inverse)), steps)
         return result
@@ -79,14 +81,15 @@ class InverseHessian:
         fits = ((forward - backward) ** 2 * share < _MOST_ASYMMETRY**2) & (overlap > 0) & (overlap < 0.999)
         if fits is False:
             return step, change, curvature
-        return (
-            step - forward * fits * last_step,
-            change - backward * fits * last_change,
-            curvature * (1 - overlap * fits),
-        )
+        step -= forward * fits * last_step
+        change -= backward * fits * last_change
+        return step, change, curvature * (1 - overlap * fits)
 
     def update(self, step: Vector, change: Vector, curvature: Any) -> None:
-        """Remember a pair whose `curvature`, step · change, is positive. In a batch, a zero pair is skipped."""
+        """Remember a pair whose `curvature`, step · change, is positive. In a batch, a zero pair is skipped.
+
+        The two vectors may be overwritten.
+        """
         vectors, place = self.vectors, self.count % self.memory
         if self.count:
             step, change, curvature = self._conjugated(step, change, curvature, place - 1)
@@ -94,8 +97,8 @@ class InverseHessian:
         self.steps = vectors.with_row(self.steps, place, step)
         self.changes = vectors.with_row(self.changes, place, change)
         steps, _, inverse, _ = self._filled()
-        inverse[..., place, :] = 0
-        inverse[..., place] = 0
+        if self.count > self.memory:  # the oldest pair leaves
+            inverse[..., place, :] = inverse[..., place] = 0
         column = vectors.matvec(inverse, vectors.host(vectors.matvec(steps, change)))
         column[..., place] = -1
         inverse[..., place] = column / -curvature

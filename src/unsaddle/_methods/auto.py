@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .._curvature import Course, Examiner, Finding, Kind
 from .._curvature.escape import leap, retreat
 from .._curvature.finding import LEVELS_OFF, PLATEAU
@@ -115,8 +117,9 @@ class Auto:
     def _break_symmetry(self) -> None:
         """Descent keeps a symmetry, and so heads for a saddle. A few products find the way out before it gets there."""
         descent, self.legs.maybe_symmetric = self.descent, False
-        sizes = abs(self.objective.vectors.host(descent.point.x[:4096])).astype("f4").tolist()
-        if len(set(sizes)) > 0.9 * len(sizes):  # a zero, planar or tied point has many entries of one size
+        sizes = np.sort(abs(self.objective.vectors.host(descent.point.x[:4096])).astype("f4"))
+        # A zero, planar or tied point has many entries of one size.
+        if np.count_nonzero(sizes[1:] == sizes[:-1]) < 0.1 * len(sizes):
             return
         if self.objective.differences:
             self._refine()

@@ -155,7 +155,8 @@ class Objective:
 
     def lengths(self, x: Vector) -> Vector:
         """The size beside which a change of each variable is large or small."""
-        return abs(x).clip(min=self.scale)
+        sizes = abs(x)
+        return np.maximum(sizes, self.scale, out=sizes) if isinstance(x, np.ndarray) else sizes.clip(min=self.scale)
 
     def noise(self, f: float) -> float:
         """A change of the value `f` that noise cannot explain is larger than this."""

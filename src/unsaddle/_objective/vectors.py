@@ -12,6 +12,7 @@ Array: TypeAlias = NDArray[Any]
 
 # Below this size a call into torch or JAX costs more than the arithmetic, so the solver works in NumPy.
 ON_DEVICE_FROM = 20_000
+_SHORT = 20_000
 
 
 class Vectors:
@@ -50,13 +51,15 @@ class Vectors:
 
     def median(self, vector: Vector) -> float:
         """The upper median of the positive entries, from a sample; 0 if there are none."""
-        sample = self.host(vector[vector > 0][:: 1 + len(vector) // 4096])
+        positive = vector[vector > 0]
+        sample = self.host(positive[:: 1 + len(positive) // 1024])
         return float(np.sort(sample)[len(sample) // 2]) if len(sample) else 0.0
 
     def signs(self, rng: np.random.Generator, size: int) -> Vector:
         """Random entries of size 0.5 to 1: none is small, and no symmetry cancels them."""
-        draw = rng.random(size) - 0.5
-        return self.array(draw + np.copysign(0.5, draw))
+        draw = rng.random(size)
+        draw -= draw < 0.5
+        return self.array(draw)
 
 
 def norm(vector: Vector) -> float:
@@ -65,5 +68,9 @@ def norm(vector: Vector) -> float:
 
 def largest(vector: Vector) -> float:
     """The largest entry in size; NaN if any entry is."""
+    if not isinstance(vector, np.ndarray):
+        return float(abs(vector).max())
+    if len(vector) > _SHORT:  # two reads cost less than a temporary
+        return max(float(vector.max()), -float(vector.min()))
     sizes = abs(vector)
-    return float(sizes[sizes.argmax()])  # on short vectors, half the cost of max
+    return sizes.item(sizes.argmax())  # half the cost of max
