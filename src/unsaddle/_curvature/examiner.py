@@ -14,7 +14,7 @@ from .hessian import Hessian, Scheme
 from .inquiry import Course, Doubt, Inquiry
 from .invariance import confirm_invariance
 from .krylov import KrylovHessian
-from .scaling import balance, natural_sizes
+from .scaling import UNIT_MISMATCH, balance, natural_sizes, slopes_show_units
 from .setting import Setting
 from .spectrum import Spectrum
 from .verdict import reach_verdict
@@ -119,8 +119,11 @@ class Examiner:
         if f and objective.diff_step is None and not objective.differences:
             shares = objective.vectors.xp.where(g == 0, 1.0, abs(f) / (abs(g) * hessian.lengths))
             hessian.steps = hessian.steps * shares.clip(1e-3 * abs(x) / hessian.lengths + 1e-20, 0 * x + 1e5)
+        if self.size > 4 and not slopes_show_units(hessian, self.setting.gradient(point), self._unfixed):
+            return None
         if self.size > ALWAYS_DENSE:
             scale, uneven = balance(hessian, self._unfixed)
+            uneven = uneven and largest(scale) > UNIT_MISMATCH * float(scale.min())
             if not uneven or self.size > _DENSE_IN_DOUBT:
                 return scale if uneven else None
         dense = DenseHessian(hessian, self._indices)

@@ -18,9 +18,10 @@ from .scaling import UNEVEN, UNIT_MISMATCH, balance, spread
 from .setting import HTOL, NEGLIGIBLE_STEP
 from .spectrum import Newton, Spectrum, Trial
 
-# A run that is not over after this many products is worth the few that a better scale costs.
-_STEPS_BEFORE_SCALING = 16
+# A run that is not over after this many products is worth the few that a better scale, and their error, cost.
+_FIRST_STEPS = 8
 _ROW_SAMPLES = 6
+_SEED_MATRIX_UP_TO = 400
 _SCALING_FAILED = 1e3  # a balanced Hessian has a norm near one
 
 
@@ -56,7 +57,7 @@ def _lengthened(step: Vector, unit: Vector, least: float, side: float) -> Vector
 
 
 class KrylovSpectrum(Spectrum):
-    """Lanczos runs until it finds negative curvature, or has the bound, or has used its budget."""
+    """A few steps of Lanczos. `confirm` goes on until they find negative curvature or give the bound."""
 
     def __init__(self, source: KrylovHessian, movable: Vector | None) -> None:
         super().__init__(source.hessian, movable)
@@ -67,7 +68,7 @@ class KrylovSpectrum(Spectrum):
         self._user_size = 0.0
         self._softest: tuple[Vector, float] | None = None  # a direction and its curvature, in the user's units
         self._begin(source.frame or Frame())
-        answered = self._run(min(source.budget, _STEPS_BEFORE_SCALING), stop_at_flat=True)
+        answered = self._run(min(source.budget, _FIRST_STEPS), stop_at_flat=True)
         below, above = spread(self._rows, self.vectors)
         # Even with an answer, rows this large mean that the steps were too long for their variables.
         noisy = source.hessian.noisy  # then scaling a small row up would scale its noise up too
@@ -81,7 +82,7 @@ class KrylovSpectrum(Spectrum):
             if not (self.finite and self.size < _SCALING_FAILED):
                 self.hessian.steps = self._steps
                 self._begin(Frame())
-        self._run(source.budget)
+        self._run(min(source.budget, _FIRST_STEPS))
 
     def _begin(self, frame: Frame) -> None:
         self._frame, self.scale, self.rescaled = frame, frame.scale, not frame.is_plain
@@ -169,10 +170,16 @@ class KrylovSpectrum(Spectrum):
                     return True
                 if k & (k - 1) == 0 or lanczos.exhausted:
                     self._read_ends()
+                    if self._needs_better_products:
+                        most_steps = k
                 if self._answered(needed) or k >= most_steps or (stop_at_flat and self._flat):
                     self._read_ends()
                     return self._negative or (self._settled and not (stop_at_flat and self._flat))
             lanczos.step()
+
+    @property
+    def _needs_better_products(self) -> bool:
+        return self.blurred and self.hessian.can_sharpen
 
     def _read_ends(self) -> None:
         self.lowest = self._lanczos.ritz(0).value
@@ -329,7 +336,7 @@ class KrylovSpectrum(Spectrum):
                 self._measure_in_user_units()
             if not math.isfinite(self.error):
                 self.finite, self.error = False, 0.0
-            elif not (self.blurred and hessian.can_sharpen) and not self._negative:
+            elif not self._needs_better_products and not self._negative:
                 self._run(math.inf)
         return self.finite
 
@@ -386,7 +393,11 @@ class KrylovSpectrum(Spectrum):
         return self._settled
 
     def seed(self, floor: float = 0.0) -> tuple[Vector | None, float]:
-        return (None if isinstance(self.scale, float) else self.scale**2), 1 / (self.size or 1.0)
+        size, (scale, axes, stretches) = self.size or 1.0, self._frame
+        if axes is None or self.objective.size > _SEED_MATRIX_UP_TO:
+            return (None if isinstance(scale, float) else scale**2), 1 / size
+        squares = np.minimum(stretches**2, max(size / (floor or 1e-300), 1.0))
+        return (np.eye(axes.shape[1]) + (axes.T * (squares - 1)) @ axes) * np.outer(scale, scale), 1 / size
 
     def figures(self) -> dict[str, Any]:
         lanczos = self._lanczos

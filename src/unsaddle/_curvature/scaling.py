@@ -2,10 +2,10 @@
 
 import math
 
-from .._objective import Objective, Point, Vector, Vectors, largest
+from .._objective import Objective, Point, Vector, Vectors, largest, norm
 from .hessian import Hessian
 
-_MOST_PROBES, _MOST_ROUNDS = 5, 10
+_PROBES, _MOST_PROBES, _MOST_ROUNDS = 5, 9, 10
 # Row norms from a few products scatter. Within this factor of the median they count as equal.
 _SCATTER = 3.0
 UNEVEN = 20.0
@@ -41,6 +41,22 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     return sizes if float(change.min()) < 3 / UNIT_MISMATCH or float(change.max()) > 10 * UNIT_MISMATCH else None
 
 
+def slopes_show_units(hessian: Hessian, gradient: Vector, movable: Vector | None) -> bool:
+    """Whether the variables with by far the largest slopes are also far stiffer than the typical ones.
+
+    Units make them so. Many terms in a sum, or a factor that starts small, do not. Each group is judged by its own
+    block of the Hessian: the block between two groups says nothing of which is the stiffer.
+    """
+    objective, sizes = hessian.objective, abs(gradient)
+    signs = objective.inward(hessian.point.x, 1e-9 * hessian.lengths * hessian.setting.signs())
+    signs = signs / (1e-9 * hessian.lengths) * (1.0 if movable is None else movable)
+    stiffness = []
+    for group in (sizes > largest(sizes) / 3, (sizes <= objective.vectors.median(sizes)) & (sizes > 0)):
+        u = signs * group
+        stiffness.append(norm(hessian(u) * group) / (norm(u) or 1.0))
+    return not stiffness[0] < UNEVEN**2 * stiffness[1]
+
+
 def balance(hessian: Hessian, movable: Vector | None) -> tuple[Vector, bool]:
     """The scale that brings the norm of each row of the Hessian near one, and whether it differs between variables.
 
@@ -63,11 +79,14 @@ def balance(hessian: Hessian, movable: Vector | None) -> tuple[Vector, bool]:
             if not 0 < typical < math.inf:
                 return scale, uneven
             ratios = vectors.xp.where(rows > 0, rows / typical, 1.0)
-            if probes > 1 and float(ratios.min()) > 1 / UNEVEN:
+            # Among many rows some come out small by chance, so a near miss gets more probes.
+            least = float(ratios.min())
+            if (probes > 1 and least > 1 / UNEVEN) or (probes >= _PROBES and least < 1 / (_SCATTER * UNEVEN)):
                 break
-        if not hessian.exact and (probes == _MOST_PROBES or uneven):
+        if not hessian.exact and (least <= 1 / UNEVEN or uneven):
             errors = abs(scale * hessian.error(u, product)) / typical
-            ratios = vectors.xp.where(errors > 0.1 * ratios, ratios.clip(min=1.0), ratios + 1e4 * errors)
+            trusted = vectors.xp.minimum(ratios + 1e4 * errors, ratios.clip(min=1.0))
+            ratios = vectors.xp.where(errors > 0.1 * ratios, ratios.clip(min=1.0), trusted)
         scale = scale / math.sqrt(typical)
         if float(ratios.min()) > 1 / UNEVEN and float(ratios.max()) < UNEVEN:
             break

@@ -21,11 +21,12 @@ def reach_verdict(inquiry: Inquiry) -> Finding:
     happens where it is flat. A point that passes all of them is a minimum.
     """
     spectrum, course = inquiry.spectrum, inquiry.course
-    if course and spectrum.finite and spectrum.negative:
-        found = leap(spectrum, inquiry.face, course.estimate.gain if course.estimate else 0.0)
-        if found:
-            return found
-    if not (spectrum.finite and spectrum.confirm()):
+    # A descent needs only a lower point, so the products are checked only if that is not at hand.
+    confirmed = spectrum.finite and (bool(course and spectrum.negative) or spectrum.confirm())
+    gain = course.estimate.gain if course and course.estimate else 0.0
+    if course and confirmed and spectrum.negative and (found := leap(spectrum, inquiry.face, gain)):
+        return found
+    if not (confirmed and spectrum.confirm()):
         return inquiry.unresolved(NO_CURVATURE)
     if spectrum.blurred and inquiry.hessian.can_sharpen:
         raise Doubt
