@@ -56,16 +56,21 @@ def _in_corner(inquiry: Inquiry, inward: Vector) -> Finding | None:
         below_tolerance |= lowest.curvature < -allowed
         entries = abs(lowest.direction / whole.scale)
         penalty = penalty + 2 * whole.size * (entries > 0.5 * largest(entries))
-    return _held_after_all(inquiry, whole, inward) if below_tolerance else None
+    if not below_tolerance:
+        return None
+    return curving_down(inquiry) if hold_by_slopes(inquiry) else inquiry.unresolved()
 
 
-def _held_after_all(inquiry: Inquiry, whole: Spectrum, inward: Vector) -> Finding | None:
-    """Negative curvature gave no fall. Slopes that looked like zero may be what holds their variables."""
-    held = whole.gradient * inward > 0
-    if not bool(held.any()):
-        return inquiry.unresolved()
-    inward = inward * ~held
+def hold_by_slopes(inquiry: Inquiry) -> bool:
+    """Negative curvature gave no fall, so slopes that looked like zero may be what holds their variables.
+
+    Leave those variables out from here on; False if there are none.
+    """
+    movable, inward = inquiry.face.movable, inquiry.face.inward
+    if inward is None or not bool((held := inquiry.spectrum.gradient * inward > 4 * inquiry.objective.g_noise).any()):
+        return False
+    movable, inward = movable * ~held, inward * ~held
     inquiry.edges, inquiry.figures = [], {}
-    inquiry.face = inquiry.face._replace(inward=inward if bool(inward.any()) else None, holds_any=True)
-    _restrict(inquiry, whole.movable * ~held)
-    return curving_down(inquiry)
+    inquiry.face = inquiry.face._replace(movable=movable, inward=inward if bool(inward.any()) else None, holds_any=True)
+    _restrict(inquiry, movable)
+    return True

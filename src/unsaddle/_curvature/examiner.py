@@ -14,7 +14,7 @@ from .hessian import Hessian, Scheme
 from .inquiry import Course, Doubt, Inquiry
 from .invariance import confirm_invariance
 from .krylov import KrylovHessian
-from .scaling import UNIT_MISMATCH, balance, natural_sizes, slopes_show_units
+from .scaling import UNIT_MISMATCH, balance, mild_scale, natural_sizes, slopes_show_units
 from .setting import Setting
 from .spectrum import Spectrum
 from .verdict import reach_verdict
@@ -54,6 +54,11 @@ class Examiner:
         if self._unfixed is None:
             return np.arange(self.size)
         return np.flatnonzero(self.setting.objective.vectors.host(self._unfixed))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether doubts must be settled without a matrix, and L-BFGS remembers far fewer steps than variables."""
+        return self.size > _DENSE_IN_DOUBT
 
     def goes_dense(self, steps_taken: int) -> bool:
         """A matrix is formed where Lanczos would save little, or where a slow descent has cost several already."""
@@ -108,6 +113,15 @@ class Examiner:
             survey = self._survey(hessian, dense, budget, frame)
         return survey
 
+    def mild_scale(self, point: Point) -> Vector | None:
+        """A scale for a descent from a few plain products; None where that takes a proper `look`."""
+        objective = self.setting.objective
+        self._select(point._replace(g=0 * point.x))
+        hessian = Hessian(self.setting, point, self.scheme)
+        if hessian.noisy or objective.scale is not objective.x_scale or not isinstance(objective.scale, float):
+            return None
+        return mild_scale(hessian, self._unfixed)
+
     def first_scale(self, point: Point) -> Vector | None:
         """A scale for the variables at a start whose slopes differ widely; None if the curvature shows none.
 
@@ -124,7 +138,7 @@ class Examiner:
         if self.size > ALWAYS_DENSE:
             scale, uneven = balance(hessian, self._unfixed)
             uneven = uneven and largest(scale) > UNIT_MISMATCH * float(scale.min())
-            if not uneven or self.size > _DENSE_IN_DOUBT:
+            if not uneven or self.is_large:
                 return scale if uneven else None
         dense = DenseHessian(hessian, self._indices)
         if not dense.matrix.any():
@@ -148,7 +162,7 @@ class Examiner:
         hessian = Hessian(setting, point, self.scheme)
         while True:
             survey = self._survey_in_natural_units(hessian, dense, math.inf, frame)
-            if not dense and not isinstance(survey.spectrum.scale, float) and self.size <= _DENSE_IN_DOUBT:
+            if not dense and not isinstance(survey.spectrum.scale, float) and not self.is_large:
                 dense = True  # a scale estimated from a few products can mistake a flat variable for a soft one
                 hessian.resize()
                 continue
@@ -156,7 +170,7 @@ class Examiner:
                 inquiry = Inquiry(survey.source.spectrum, survey.face, survey.spectrum, course)
                 return confirm_invariance(setting, reach_verdict(inquiry))
             except Doubt as doubt:
-                dense = dense or self.size <= _DENSE_IN_DOUBT
+                dense = dense or not self.is_large
                 if doubt.about_scale:
                     frame = None
                     hessian.resize()

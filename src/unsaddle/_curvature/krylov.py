@@ -254,7 +254,7 @@ class KrylovSpectrum(Spectrum):
             if (lower := self._curvature_along(aligned)[0]) < curvature:
                 return aligned, lower
         # A rough vector mixes the negative directions, and so breaks every symmetry at once.
-        self._sharpen_vector(1.0, extra_steps=40)
+        self._sharpen_vector(3.0, extra_steps=40)
         return self._lowest_so_far()
 
     def flat_directions(self) -> Iterator[Vector]:

@@ -72,14 +72,17 @@ class Prober:
     def at(self, unit: Vector, distance: float) -> Point:
         return self.objective.evaluate(self.domain.project(self.point.x + distance * unit), below=-math.inf)
 
+    def _rounding(self, step: Vector) -> float:
+        """What rounding adds to the value a `step` away, even if the value here is exactly zero."""
+        if self.spectrum is None:
+            return 0.0
+        return 4 * self.objective.precision * self.spectrum.size * norm(step / self.spectrum.scale) ** 2
+
     def _read(self, probe: Point, distance: float) -> tuple[Outcome, float]:
         """What a probe shows, and by how many times the least visible change."""
-        change = probe.f - self.point.f
+        change, step = probe.f - self.point.f, probe.x - self.point.x
         # Far out, rounding x is noisier than it is here.
-        visible = self.threshold + self.objective.noise(self.point.f) * distance
-        step = probe.x - self.point.x
-        if self.spectrum is not None:
-            visible += 4 * self.objective.precision * self.spectrum.size * norm(step / self.spectrum.scale) ** 2
+        visible = self.threshold + self.objective.noise(self.point.f) * distance + self._rounding(step)
         explained = 2 * float(self.gradient @ step)
         clarity = abs(change) / visible if visible else math.inf
         if -math.inf < change < min(explained, 0.0) - visible:
@@ -148,6 +151,7 @@ class Prober:
         if start.g is None or not math.isfinite(start.f + largest(start.g)):
             return kick
         length, rise = norm(start.x - x), max(start.f - f, self.threshold)
+        level = self.threshold + self._rounding(start.x - x)
         descent = Descent(self.objective, self.domain, start, memory=6)
         self.suspicious |= rise > 4 * self.threshold and float(descent.gradient @ (start.x - x)) < 0.2 * rise
         descent.restart(*spectrum.seed(floor=8 * rise / norm((start.x - x) / spectrum.scale) ** 2))
@@ -168,9 +172,9 @@ class Prober:
             # A descent picks the lowest of many values, so noise can fool it more easily than a ray.
             if found.goes_down and descent.point.f < f - 3 * self.objective.noise(f):
                 return found
-            if abs(descent.point.f - f) < self.threshold / 2 and expected < 100 * self.threshold:
+            if abs(descent.point.f - f) < level / 2 and expected < 100 * level:
                 break
-        in_valley = descent.point.f - f <= 2 * self.threshold and norm(descent.point.x - x) > length / 2
+        in_valley = descent.point.f - f <= 2 * level and norm(descent.point.x - x) > length / 2
         return found._replace(outcome=Outcome.LEVEL) if in_valley else kick
 
     def descend_from_rise(self, direction: Vector, spectrum: Spectrum) -> Ray | None:

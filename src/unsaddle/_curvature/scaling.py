@@ -10,6 +10,8 @@ _PROBES, _MOST_PROBES, _MOST_ROUNDS = 5, 9, 10
 _SCATTER = 3.0
 UNEVEN = 20.0
 UNIT_MISMATCH = 100.0
+# Logs of the factors by which rows differ from the median.
+_ALIKE, _MILD = 0.3, math.log(UNIT_MISMATCH)
 
 
 def spread(squares: Vector, vectors: Vectors) -> tuple[float, float]:
@@ -41,20 +43,51 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     return sizes if float(change.min()) < 3 / UNIT_MISMATCH or float(change.max()) > 10 * UNIT_MISMATCH else None
 
 
+def _feasible_signs(hessian: Hessian, movable: Vector | None) -> Vector:
+    """Random entries of size 0.5 to 1 that point away from the nearest bounds."""
+    signs, tiny = hessian.setting.signs(), 1e-9 * hessian.lengths
+    if hessian.objective.limits is not None:
+        signs = hessian.objective.inward(hessian.point.x, tiny * signs) / tiny
+    return signs if movable is None else signs * movable
+
+
 def slopes_show_units(hessian: Hessian, gradient: Vector, movable: Vector | None) -> bool:
     """Whether the variables with by far the largest slopes are also far stiffer than the typical ones.
 
     Units make them so. Many terms in a sum, or a factor that starts small, do not. Each group is judged by its own
     block of the Hessian: the block between two groups says nothing of which is the stiffer.
     """
-    objective, sizes = hessian.objective, abs(gradient)
-    signs = objective.inward(hessian.point.x, 1e-9 * hessian.lengths * hessian.setting.signs())
-    signs = signs / (1e-9 * hessian.lengths) * (1.0 if movable is None else movable)
-    stiffness = []
-    for group in (sizes > largest(sizes) / 3, (sizes <= objective.vectors.median(sizes)) & (sizes > 0)):
+    sizes, signs, stiffness = abs(gradient), _feasible_signs(hessian, movable), []
+    for group in (sizes > largest(sizes) / 3, (sizes <= hessian.objective.vectors.median(sizes)) & (sizes > 0)):
         u = signs * group
         stiffness.append(norm(hessian(u) * group) / (norm(u) or 1.0))
     return not stiffness[0] < UNEVEN**2 * stiffness[1]
+
+
+def mild_scale(hessian: Hessian, movable: Vector | None) -> Vector | None:
+    """A scale from the norms of the Hessian's rows that speeds a descent up; 1 if the rows are alike.
+
+    None if they differ as widely as units do, which takes `balance`.
+    """
+    vectors, mask = hessian.objective.vectors, 1.0 if movable is None else movable
+
+    def sample(probes: int) -> Vector:
+        return sum((hessian(_feasible_signs(hessian, movable)) * mask) ** 2 for _ in range(probes))
+
+    def logs(squares: Vector) -> Vector:
+        """The log of each row's norm over the median's; 0 for a row of zeros."""
+        typical = vectors.median(squares) or 1.0
+        return vectors.xp.log(vectors.xp.where(squares == 0, typical, squares) / typical) / 2
+
+    halves = sample(2), sample(2)
+    first, second = map(logs, halves)
+    # What two independent estimates share is the rows' own spread; the rest is chance.
+    shared = float((first * second).mean() - first.mean() * second.mean())
+    rows = logs(total := sum(halves))
+    if shared < _ALIKE**2 and float(rows.max()) < math.log(UNEVEN / _SCATTER) and float(rows.min()) > -_MILD:
+        return 1.0
+    rows = logs(total + sample(4))
+    return vectors.xp.exp((rows.clip(-_ALIKE, _ALIKE) - rows) / 2) if largest(rows) < _MILD else None
 
 
 def balance(hessian: Hessian, movable: Vector | None) -> tuple[Vector, bool]:
@@ -63,15 +96,13 @@ def balance(hessian: Hessian, movable: Vector | None) -> tuple[Vector, bool]:
     This is Ruiz's iteration with the row norms estimated from random products. A row that is only the error of the
     differences is left as it is: scaled up, it would pass for curvature.
     """
-    setting, vectors = hessian.setting, hessian.objective.vectors
-    mask = 1.0 if movable is None else movable
+    vectors, mask = hessian.objective.vectors, 1.0 if movable is None else movable
     scale, uneven = 0 * hessian.point.x + 1, False
     for _ in range(_MOST_ROUNDS):
         squares = 0 * scale
         for probes in range(1, _MOST_PROBES + 1):
-            u = hessian.objective.inward(hessian.point.x, 1e-9 * hessian.lengths * setting.signs())
-            u = u / (1e-9 * hessian.lengths) * scale * mask
-            u = u / max(largest(u / scale), 1e-300)
+            signs = _feasible_signs(hessian, movable)
+            u = signs * scale / max(largest(signs), 1e-300)
             product = hessian(u)
             squares += (scale * product * mask) ** 2
             rows = (squares / probes) ** 0.5

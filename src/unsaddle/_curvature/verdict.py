@@ -5,7 +5,7 @@ from itertools import islice
 
 from .._objective import Vector, largest, norm
 from .certificate import Kind
-from .corner import curving_down
+from .corner import curving_down, hold_by_slopes
 from .escape import leap
 from .finding import HIDDEN, LEADS_UP, LEVELS_OFF, NO_CURVATURE, PLATEAU, RAN_AWAY, Finding
 from .flats import probe_flats
@@ -187,7 +187,8 @@ def _minimum(inquiry: Inquiry) -> Finding:
             raise Doubt(about_scale=True)
         if inquiry.would_polish():
             return inquiry.finding(Kind.NOT_STATIONARY, "the curvature is below the tolerance")
-        return inquiry.unresolved()
+        inquiry.doubt()
+        return reach_verdict(inquiry) if hold_by_slopes(inquiry) else inquiry.unresolved()
     if not inquiry.edges and not spectrum.has_flat:
         return inquiry.finding(Kind.MINIMUM, LEADS_UP)
     direction = spectrum.lowest_direction()[0] if spectrum.has_flat else inquiry.edges[0]

@@ -33,6 +33,11 @@ class Descent:
             factor = 1 / (self.grad_norm * math.sqrt(float(step @ step)))
         metric.factor = factor or 1.0
 
+    def rescale(self, scale: Vector) -> None:
+        """Go on with the same steps, but from another diagonal."""
+        self.metric.reseed(None if isinstance(scale, float) else scale * scale)
+        self._aim = None
+
     def aim(self) -> tuple[Vector, float]:
         """The proposed step and the slope along it, which is twice the expected gain."""
         if self._aim is None:

@@ -104,4 +104,12 @@ class InverseHessian:
         inverse[..., place] = column / -curvature
         self.last_curvature = curvature
         self.curvatures[..., place : place + 1] = curvature
-        self.factor = _BOLDNESS * curvature / (vectors.dot(change, self.seeded(change)) + 1e-300)
+        self._fit_factor(change)
+
+    def reseed(self, seed: Vector | None) -> None:
+        """Keep the pairs, of which there must be some, and start from `seed`."""
+        self.seed = seed
+        self._fit_factor(self.changes[(self.count - 1) % self.memory])
+
+    def _fit_factor(self, change: Vector) -> None:
+        self.factor = _BOLDNESS * self.last_curvature / (self.vectors.dot(change, self.seeded(change)) + 1e-300)

@@ -21,7 +21,8 @@ from .stopping import GAIN_SHARE
 
 _MOST_STALLS, _MOST_REFUSALS, _MOST_SLIDES, _MOST_VALLEYS, _MOST_PATIENCE = 40, 12, 60, 3, 200
 _LOOK_PRODUCTS, _SYMMETRY_PRODUCTS = 6, 8
-_FIRST_SCALE_STEPS = 25
+_FIRST_SCALE_STEPS, _MILD_SCALE_STEPS = 25, 60
+_NEARLY_OVER = 1e-7  # the expected gain, as a share of the drop so far
 _DAMPING = 0.3
 _NEVER_STALLED = (math.inf, math.inf, 0)
 _ENDLESS_VALLEY = (
@@ -66,7 +67,7 @@ class Auto:
             if pause is Pause.SYMMETRIC:
                 self._break_symmetry()
             elif pause is Pause.SLOW:
-                self._look()
+                self._speed_up()
             elif self._worth_a_verdict(pause):
                 spent = self.objective.evaluations
                 stalled = pause is Pause.STALLED or self.refusals > _MOST_REFUSALS
@@ -101,7 +102,20 @@ class Auto:
     def _look_period(self) -> int:
         if self.objective.source.has_matrix and self.examiner.goes_dense(0):
             return 4
-        return max(50, min(4 * self.examiner.size, 150))
+        return _MILD_SCALE_STEPS if self.examiner.is_large else max(50, min(4 * self.examiner.size, 150))
+
+    def _speed_up(self) -> None:
+        """A slow descent gets the cheap remedy if that is enough, and none if it is nearly over."""
+        descent, legs = self.descent, self.legs
+        ordinary = legs.least_strictness == 1 and not (self.stalled_at[2] or self.objective.differences)
+        if ordinary and descent.metric.count and self.examiner.is_large and not self.examiner.goes_dense(legs.steps):
+            legs.next_look = self.run.nit + max(2 * legs.steps, 100)
+            if legs.steps <= _MILD_SCALE_STEPS and -descent.aim()[1] < _NEARLY_OVER * legs.drop:
+                return
+            if (scale := self.examiner.mild_scale(descent.point)) is not None:
+                descent.rescale(scale)
+                return
+        self._look()
 
     def _look(self) -> None:
         """Renew the metric from the Hessian itself, or at least from the scale of its rows."""
