@@ -13,14 +13,16 @@ from .dense import DenseHessian
 from .frame import Frame
 from .hessian import Hessian
 from .lanczos import Lanczos, overlap_quantile
-from .model import newton_step
+from .model import curvature_holds, newton_step
 from .scaling import UNEVEN, UNIT_MISMATCH, balance, spread
-from .setting import HTOL, NEGLIGIBLE_STEP
+from .setting import HTOL, LONG_STEP, NEGLIGIBLE_STEP
 from .spectrum import Newton, Spectrum, Trial
 
 # A run that is not over after this many products is worth the few that a better scale, and their error, cost.
 _FIRST_STEPS = 8
 _ROW_SAMPLES = 6
+_CROWDED = 20.0
+_SLIGHT_BEND = 0.03
 _SEED_MATRIX_UP_TO = 400
 _SCALING_FAILED = 1e3  # a balanced Hessian has a norm near one
 
@@ -66,7 +68,6 @@ class KrylovSpectrum(Spectrum):
         self.error, self._error_known = 0.0, False
         self._found: list[float] = []  # curvatures met, in the user's units
         self._user_size = 0.0
-        self._softest: tuple[Vector, float] | None = None  # a direction and its curvature, in the user's units
         self._begin(source.frame or Frame())
         answered = self._run(min(source.budget, _FIRST_STEPS), stop_at_flat=True)
         below, above = spread(self._rows, self.vectors)
@@ -149,7 +150,6 @@ class KrylovSpectrum(Spectrum):
         curvature, length = self._curvature_along(stiff)
         self._found += [length if curvature > 0.5 * length else curvature, self._curvature_along(soft)[0]]
         self._user_size = max(length, *map(abs, self._found))
-        self._softest = self._scaled(self._restricted(soft / self.scale)), self._found[-1]
 
     @property
     def _allowance(self) -> float:
@@ -353,28 +353,57 @@ class KrylovSpectrum(Spectrum):
             softness = (self.size / self.lowest) ** 0.25
             least = max(8 * abs(along), softness * amplitude / largest(unit / self.scale))
             step = _lengthened(step, unit, least, along)
-        if self._softest and not self._flat and 0 < self._softest[1] < curvature / 1.5 and largest(newton) > 0:
-            # Stretched coordinates make the softest direction look ordinary, so no Ritz vector picks it out.
-            soft = self._softest[0] / norm(self._softest[0])
-            along = -float(soft @ self.residual) / self._softest[1]
-            # The slope along it is rough, since stiff directions leak in, so allow for any slope up to the whole one.
-            longest = min(2 * norm(self.residual) / self._softest[1], 0.01 / largest(soft / self.hessian.lengths))
-            step = _lengthened(step, soft, max(12 * abs(along), longest), along)
-        step, change, agree = self.take(step)
-        expected = self.setting.domain.tangent(self.point.x, self.hessian(step))
-        miss, noise = self._restricted(self._scaled(change - expected)), 4 * self.slope_noise()
-        suspect = self.missed_rows(step, miss, self._scaled(expected), amplitude)
+        step, miss, expected, agree = self._miss(step)
+        suspect = self.missed_rows(step, miss, expected, amplitude)
         if suspect is not None and (self._flat or not math.isfinite(largest(suspect) + largest(miss))):
             return Trial(True, agree, suspect)
         # The miss also matters if Newton's correction for it is a good part of the step (Kantorovich).
-        slopes, allowed = self._stretched(miss * (abs(miss) > noise)), 0.25 * largest(step / self.scale)
-        correction = self._direction(slopes / (self.size if self._flat else self.lowest))  # at its longest
-        if largest(correction / self.scale) > allowed and not self._flat:
-            correction = self._direction(self.solve(slopes, accuracy=0.1, most_steps=lanczos.steps))
-        weak = [] if largest(correction / self.scale) <= allowed else [correction]
+        weak = [found[0]] if (found := self._correction(step, miss, 0.25)) else []
         if curvature < HTOL * self._user_size:  # it may be a flat direction that scaling has made to look ordinary
             weak.append(unit)
+        if not (weak or self._flat) and largest(newton) > 0:
+            weak = self._hidden_inflection()
         return Trial(True, agree, suspect, weak)
+
+    def _miss(self, step: Vector) -> tuple[Vector, Vector, Vector, bool]:
+        """The step as taken, by how much the scaled slopes missed their expected change, that change, and whether
+        the value matched.
+        """
+        step, change, agree = self.take(step)
+        expected = self.setting.domain.tangent(self.point.x, self.hessian(step))
+        return step, self._restricted(self._scaled(change - expected)), self._scaled(expected), agree
+
+    def _correction(self, step: Vector, miss: Vector, share: float) -> tuple[Vector, float] | None:
+        """Newton's correction for `miss`, and the curvature along it, if it is more than this `share` of `step`."""
+        slopes = self._stretched(miss * (abs(miss) > 4 * self.slope_noise()))
+        allowed = share * largest(step / self.scale)
+        solution = slopes / (self.size if self._flat else self.lowest)  # at its longest
+        if largest(self._stretched(solution)) > allowed and not self._flat:
+            solution = self.solve(slopes, accuracy=0.1, most_steps=self._lanczos.steps)
+        if largest(self._stretched(solution)) <= allowed:
+            return None
+        correction = self._direction(solution)
+        return correction, float(solution @ slopes) / norm(correction) ** 2
+
+    def _hidden_inflection(self) -> list[Vector]:
+        """The direction in which the curvature gives out before the slope does, if there is one among the soft ones.
+
+        A descent's own Newton step falls far short along them, and no Ritz vector picks one out of a crowd. But a
+        gradient step that suits the lowest curvature passes the Newton point in every direction. The other
+        directions dilute what it shows, so the one that bends most gets a trial of its own.
+        """
+        if self.size < _CROWDED * self.lowest and not self.rescaled:
+            return []
+        step = self._direction(self._slopes(self.residual)) * (-8 / self.lowest)
+        step, miss, _, _ = self._miss(step * min(1.0, LONG_STEP / largest(step / self.hessian.lengths)))
+        if not math.isfinite(largest(miss)) or not (found := self._correction(step, miss, _SLIGHT_BEND)):
+            return []
+        unit, curvature = found[0] / norm(found[0]), found[1]
+        along = -16 * float(unit @ self.residual) / curvature
+        least = self.shortest_trial() / largest(unit / self.scale)
+        step, change, _ = self.take(unit * math.copysign(max(abs(along), least), along))
+        planned, noise = float(unit @ step), self.slope_noise() * norm(unit / self.scale)
+        return [] if curvature_holds(curvature, planned, planned, float(unit @ change), noise) else [unit]
 
     def curves_up(self) -> bool:
         lanczos, level = self._lanczos, max(HTOL * self.size, 3 * self.error)

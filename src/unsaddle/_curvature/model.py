@@ -61,7 +61,7 @@ def trial_step(newton: Array, values: Array, shortest: Any, signs: Array) -> Arr
     return amplitude * np.where(newton == 0, signs, np.copysign(signs, newton))
 
 
-def curvature_holds(values: Array, planned: Array, taken: Array, slope_change: Array, slope_noise: Any) -> Array:
+def curvature_holds(values: Any, planned: Any, taken: Any, slope_change: Any, slope_noise: Any) -> Any:
     """For each direction, whether the slope changed over the trial step as its curvature says."""
     return abs(slope_change - values * taken) <= 0.25 * values * abs(planned) + 2 * slope_noise
 
