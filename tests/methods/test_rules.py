@@ -113,7 +113,8 @@ def test_zero_layers_are_grown_until_they_move_or_have_a_usual_size():
     def at(size, motion=0.0):
         return readings(size=size, gradient=size, drift=0, motion=motion)
 
-    assert kicks([at(0), at(0.03), at(0.3), at(3)])[:, 0] == pytest.approx([0.03, 0.3, 3, 0], abs=1e-6)
+    sizes = [0, 3e-5, 3e-4, 3e-3, 0.03, 0.3, 3]
+    assert kicks([at(size) for size in sizes])[:, 0] == pytest.approx([*sizes[1:], 0], abs=1e-6)
     assert kicks([at(0), at(0.03, motion=0.01)])[1, 0] < 0.01
 
 

@@ -188,3 +188,17 @@ def test_the_papers_kick_is_uniform_in_the_ball():
         volumes.append((torch.cat(tensors).norm().item() / 2) ** 3)
     assert max(volumes) <= 1
     assert stats.kstest(volumes, "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1e-4, 1e-2, 1.0])
+@pytest.mark.parametrize("inner", ["SGD", "momentum", "Adam"])
+def test_zero_factors_are_found_even_if_their_natural_size_is_tiny(inner, unit):
+    target = unit**2 * torch.randn(20, 3) @ torch.randn(3, 20)
+    factors, rate = [torch.zeros(20, 3, requires_grad=True) for _ in range(2)], 0.05 / target.norm().item()
+    optimizer = {
+        "SGD": SGD(factors, rate),
+        "momentum": SGD(factors, rate / 10, momentum=0.9),
+        "Adam": Adam(factors, 0.02 * unit, eps=1e-8 * unit**3),
+    }[inner]
+    losses = minimize(Perturbed(optimizer, seed=0), lambda: (factors[0] @ factors[1].T - target).square().sum(), 700)
+    assert losses[-1] < 1e-3 * losses[0]

@@ -44,6 +44,7 @@ _FADED = 0.1  # the share of its top speed below which any run has stalled
 _CRAWL = 0.3  # the same for a run at a steady speed, like a symmetric network without noise
 _KICK_SHARE = 0.25  # of a tensor's own motion in the last quarter
 _MAX_PATIENCE = 64  # windows
+_LEAST_HINT = 1e-3  # of the usual size; zero layers then get about 1e-6 per entry
 
 
 class Readings(NamedTuple):
@@ -131,13 +132,19 @@ def _waking_kicks(now: Readings, memory: Memory, steepest: Any, stalled: Any) ->
     full = xp.maximum(now.usual_size, 2 * xp.sqrt(xp.maximum(now.size**2 - now.spread**2, 0)))  # to outweigh the mean
     blank = (memory.largest == 0) & (now.size == 0) & (now.gradient == 0)
     unmoved = memory.asleep & (now.drift + now.motion <= 0.1 * now.spread) & (now.spread <= 0.5 * full)
+    # Of two tiny factors, the larger moves ever less as it is grown, so both stop when one has woken.
+    unmoved &= xp.all(unmoved == memory.asleep) | (now.spread > 2e-3 * full)
     # Size times gradient is a change of the loss, so it compares tensors whatever their units.
     slopes = xp.stack([steepest, now.gradient]) / xp.sqrt(now.entries)
     unfelt = xp.all(full * slopes < 0.01 * xp.max(now.size * slopes, axis=1, keepdims=True), axis=0)
     uniform = (now.is_layer > 0) & (now.spread <= 1.1 * memory.largest) & (memory.largest <= 0.15 * now.usual_size)
     asleep = blank | unmoved | (stalled & unfelt & uniform)
     # A layer's gradient is a product of the other layers: start where that is a hundredth of the usual.
-    share = xp.minimum(0.01 ** (1 / xp.maximum(xp.sum(asleep * now.is_layer) - 1, 1)), 0.5)
+    layers = xp.sum(asleep * now.is_layer)
+    share = xp.minimum(0.01 ** (1 / xp.maximum(layers - 1, 1)), 0.5)
+    # Two zero factors amplify any kick, but diverge from one far beyond their natural size. The others hint at that.
+    hint = xp.clip(xp.max(xp.where(asleep, 0, now.size / now.usual_size)), _LEAST_HINT, 1)
+    share = xp.where((blank | unmoved) & (layers > 0) & (layers <= 2), share * hint, share)
     return asleep * xp.clip(10 * now.spread, share * full, full)
 
 
