@@ -113,7 +113,10 @@ def test_benchmark_problems_end_on_a_minimum_in_any_units(problem, change):
         return factor * value, factor * gradient * units
 
     result = unsaddle.minimize(changed, problem.x0 / units, jac=True)
-    assert result.success and verdict(problem.value_and_grad, result.x * units) == "minimum"
+    x = result.x * units
+    if problem.name.startswith("Thomson"):  # only directions count, and the judge's steps need vectors of usual length
+        x = (x.reshape(-1, 3) / np.linalg.norm(x.reshape(-1, 3), axis=1, keepdims=True)).ravel()
+    assert result.success and verdict(problem.value_and_grad, x) == "minimum"
 
 
 @quick

@@ -34,8 +34,10 @@ class Survey(NamedTuple):
 
 
 class Examiner:
-    def __init__(self, setting: Setting) -> None:
-        self.setting, objective = setting, setting.objective
+    """`doubt` is the share of the variables' size by which the points may be off, as a descent's are."""
+
+    def __init__(self, setting: Setting, doubt: float = 0.0) -> None:
+        self.setting, self._doubt, objective = setting, doubt, setting.objective
         self.scheme = Scheme(exact=objective.source.has_products)
         self.size = objective.size
         if objective.limits is not None:
@@ -75,7 +77,7 @@ class Examiner:
         source: DenseHessian | KrylovHessian
         source = DenseHessian(hessian, self._indices) if dense else KrylovHessian(hessian, self._unfixed, budget, frame)
         find_scale = source.slope_scale if isinstance(source, DenseHessian) else lambda: source.scale
-        face = face_at(setting.objective, point, setting.gradient(point), find_scale)
+        face = face_at(setting.objective, point, setting.gradient(point), find_scale, self._doubt)
         if isinstance(source, KrylovHessian) and frame and face.inward is not None:
             source.frame = Frame(frame.scale)  # any other change of coordinates would bend the feasible cone
         return Survey(source, face, source.spectrum(face.movable))

@@ -21,9 +21,12 @@ def unfixed(objective: Objective, point: Point) -> Vector | None:
     return objective.vectors.array(~pinned)
 
 
-def face_at(objective: Objective, point: Point, gradient: Vector, find_scale: Callable[[], Vector]) -> Face:
+def face_at(
+    objective: Objective, point: Point, gradient: Vector, find_scale: Callable[[], Vector], doubt: float = 0.0
+) -> Face:
     """Whether a slope is zero is judged in the scaled coordinates, beside the noise and the remaining gradient.
 
+    A slope also counts as zero if moving the others by the share `doubt` of their size could cancel it.
     A batch axis may lead.
     """
     if objective.limits is None:
@@ -36,10 +39,11 @@ def face_at(objective: Objective, point: Point, gradient: Vector, find_scale: Ca
     if not bool(near.any()):
         return Face(unfixed(objective, point))
     scale = find_scale()
-    outward_slope, hair = side * gradient * scale, 1e-8 * vectors.median(lengths / scale)
+    outward_slope, radius = side * gradient * scale, vectors.median(lengths / scale)
+    hair = 1e-8 * radius
     on_bound = near & (distance / scale <= outward_slope.clip(min=hair))
     remaining = vectors.norm(gradient * scale * (roomy & ~(on_bound & (outward_slope > 0))))
-    zero = 10 * (remaining + objective.noise(point.f) ** 0.5 + hair) + 4 * objective.g_noise * scale
+    zero = 10 * (remaining + objective.noise(point.f) ** 0.5 + hair) + doubt * radius + 4 * objective.g_noise * scale
     held = on_bound & (outward_slope > zero)
     loose = on_bound & ~held
     step = -side * xp.where(on_bound & (outward_slope > 0), distance, 0.0)

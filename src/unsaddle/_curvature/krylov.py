@@ -99,8 +99,7 @@ class KrylovSpectrum(Spectrum):
         self._overlap = overlap_quantile(share, self.dimension) or 1e-300
 
     def _fresh_run(self) -> Lanczos:
-        start = self.vectors.array(self.setting.streams["lanczos"].standard_normal(self.objective.size))
-        return self._lanczos_from(start)
+        return self._lanczos_from(self.vectors.normal(self.setting.streams["lanczos"], self.objective.size))
 
     def _lanczos_from(self, start: Vector) -> Lanczos:
         return Lanczos(self._product, self._restricted(start), self.vectors, self._project, self.dimension)

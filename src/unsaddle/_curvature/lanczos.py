@@ -51,7 +51,7 @@ class Lanczos:
         self._alpha: list[float] = []
         self._beta: list[float] = []
         self.exhausted, self.finite = False, True
-        self._tallies: dict[tuple[float, int], tuple[int, float, float, float]] = {}
+        self._tallies: dict[tuple[float, int], tuple[int, float, float, float, float]] = {}
         self._pairs: dict[int, Ritz] = {}
         self._pair: tuple[Vector, Vector] = (None, self.start)
         self._orthogonal = size <= _ORTHOGONAL_UP_TO
@@ -150,11 +150,12 @@ class Lanczos:
         """−log of the largest component that the start can have along any eigenvector at or below `level`.
 
         It is −inf if a Ritz value lies there. With `side` −1 the same is said of the top of the spectrum.
-        The next basis vector is q(A)·start for a known polynomial q and has length one, so a component ω along an
-        eigenvalue λ satisfies |ω q(λ)| ≤ 1; and |q| grows beyond the Ritz values (van Dorsselaer et al. 2000).
+        Basis vector j is qⱼ(A)·start for a known polynomial qⱼ, which grows in size beyond the Ritz values (van
+        Dorsselaer et al. 2000). These polynomials are orthonormal, so a component ω along an eigenvalue λ satisfies
+        ω² Σ qⱼ(λ)² ≤ 1. No bound from the same products is sharper (Christoffel's function).
         """
         # A run asks about the same few levels after each step, so only the new rows are added.
-        first, pivot, beta, q = self._tallies.get((level, side), (0, 1.0, 0.0, 1.0))
+        first, pivot, beta, q, total = self._tallies.get((level, side), (0, 1.0, 0.0, 1.0, 1.0))
         for row in range(first, self.steps):
             pivot = side * (self._alpha[row] - level) - beta * (beta / pivot)
             if not pivot > 0:
@@ -162,10 +163,11 @@ class Lanczos:
             if not (beta := self._beta[row]):
                 return math.inf
             q *= pivot / beta
+            total += q * q
         if len(self._tallies) > _MOST_TALLIES:
             self._tallies.clear()
-        self._tallies[level, side] = self.steps, pivot, beta, q
-        return math.log(q + 1e-300)
+        self._tallies[level, side] = self.steps, pivot, beta, q, total
+        return math.log(total) / 2
 
     def lower_bound(self, overlap: float, proven: float = -math.inf) -> float:
         """No eigenvalue is below this, unless the start's component along it is smaller than `overlap`.

@@ -104,6 +104,8 @@ class Prober:
         while distance > level.distance:
             probe = self.at(unit, distance)
             outcome, clarity = self._read(probe, distance)
+            if outcome is Outcome.FALLS and not self._hasty and level.point.f > self.point.f + 30 * self.threshold:
+                return level._replace(outcome=Outcome.RISES)  # a rise that the gradient explains is a barrier too
             if outcome is not Outcome.LEVEL:
                 seen = Ray(outcome, distance, probe)
                 if clarity <= _TOO_VISIBLE or (self._hasty if seen.goes_down else first_rise):
@@ -208,6 +210,11 @@ class Prober:
         slopes = [self.objective.gradient(self.point.x + chord / 4**k) - self.point.g for k in range(1, 6)]
         return min(float(slope @ chord) for slope in slopes) < -4 * norm(self.objective.g_noise * chord) - 1e-6 * noise
 
+    def _is_open(self, step: Vector) -> bool:
+        """Whether the domain leaves `step` straight. No minimum lies at infinity where the domain ends or bends."""
+        straight = self.point.x + step
+        return largest(self.domain.project(straight) - straight) <= 1e-9 * largest(step)
+
     def levels_off(self, travel: Vector, *, rough: bool = False) -> bool:
         """Whether the objective rises behind the point, along `travel`, and never again in front of it.
 
@@ -216,12 +223,11 @@ class Prober:
         size = largest(travel / self.lengths)
         unit, reach = self.unit(travel)
         distance = min(0.92 * size, reach)  # short of the origin, where a scale-free objective is singular
-        if not distance > NEGLIGIBLE_STEP:
+        if not (distance > NEGLIGIBLE_STEP and self._is_open(distance * unit)):
             return False
         f, ahead = self.point.f, self.at(unit, distance)
         rise = ahead.f - f
-        unbent = largest(ahead.x - self.point.x - distance * unit) < 1e-9 * largest(unit)
-        if not (unbent and rise <= max(CLEAR_RISE * self.threshold, 1e-5 * abs(f) * rough)):
+        if not rise <= max(CLEAR_RISE * self.threshold, 1e-5 * abs(f) * rough):
             return False
         behind = self.at(-unit, distance).f - f
         if rough and self._hasty and not abs(behind) > self.threshold:  # a variable may have lost its effect early on
@@ -239,7 +245,7 @@ class Prober:
         """
         size, f = largest(travel / self.lengths), self.point.f
         unit, reach = self.unit(travel)
-        if not NEGLIGIBLE_STEP < size <= reach:
+        if not (NEGLIGIBLE_STEP < size <= reach and self._is_open(0.05 * size * unit)):
             return False
         behind = abs(self.at(-unit, 0.92 * size).f - f)
         if not behind > 1e5 * self.threshold:

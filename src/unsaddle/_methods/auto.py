@@ -10,7 +10,7 @@ from .._curvature.finding import LEVELS_OFF, PLATEAU
 from .._curvature.invariance import require_invariance
 from .._curvature.probes import Prober
 from .._curvature.scaling import spread
-from .._curvature.setting import HTOL
+from .._curvature.setting import HTOL, NEGLIGIBLE_STEP
 from .._curvature.spectrum import Newton, Spectrum
 from .._descent import Descent, memory_for
 from .._objective import Point, Vector, largest
@@ -38,7 +38,7 @@ class Auto:
         self.run, self.setting, self.objective = run, run.setting, run.setting.objective
         run.begin()
         require_invariance(run.setting, run.point, share=0.03)  # a gross slip shows before any long work
-        self.examiner = Examiner(run.setting)
+        self.examiner = Examiner(run.setting, doubt=0.3 * NEGLIGIBLE_STEP)
         self.descent = Descent(self.objective, self.setting.domain, run.point, memory_for(self.objective.size))
         scale = self.objective.scale
         self.descent.restart(None if isinstance(scale, float) else scale * scale)
@@ -203,7 +203,8 @@ class Auto:
                 return None
         if stalled and self.objective.saw_minus_infinity:
             raise Ending(Status.UNBOUNDED, UNBOUNDED.format(f=-math.inf))
-        estimate = Newton(direction, -slope / 2) if pause is Pause.CONVERGED and math.isfinite(slope) else None
+        informed = pause is Pause.CONVERGED and descent.metric.count > 0  # the first step's length is a mere guess
+        estimate = Newton(direction, -slope / 2) if informed and math.isfinite(slope) else None
         may_polish = not stalled and legs.strictness < 1e5 * legs.least_strictness
         course = Course(legs.origin.x, descent.metric, 10 * GAIN_SHARE * legs.drop, estimate, stalled, may_polish)
         return self.examiner.examine(point, course, self.examiner.goes_dense(legs.steps))

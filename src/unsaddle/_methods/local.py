@@ -27,7 +27,7 @@ def run_lanczos(
     """
     vectors, project = setting.objective.vectors, setting.domain.projector(x, 1.0, None)
     if start is None:
-        start = vectors.array(setting.streams["curvature"].standard_normal(len(x)))
+        start = vectors.normal(setting.streams["curvature"], len(x))
     lanczos = Lanczos(operator, project(start) if project else start, vectors, project)
     size = 0.0
     while lanczos.steps < steps and not lanczos.exhausted:

@@ -55,6 +55,9 @@ class Vectors:
         sample = self.host(positive[:: 1 + len(positive) // 1024])
         return float(np.sort(sample)[len(sample) // 2]) if len(sample) else 0.0
 
+    def normal(self, rng: np.random.Generator, size: int) -> Vector:
+        return self.array(rng.standard_normal(size))
+
     def signs(self, rng: np.random.Generator, size: int) -> Vector:
         """Random entries of size 0.5 to 1: none is small, and no symmetry cancels them."""
         draw = rng.random(size)
