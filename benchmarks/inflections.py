@@ -3,12 +3,14 @@
 from collections import Counter
 
 import numpy as np
+from scipy.fft import dct, idct
 
 import unsaddle
 
 from .harness import print_table
 
 _SIZES = (2, 5, 15, 30, 60, 250, 600)
+_CROWDS = (30, 100, 300)
 _RUNS = 1000
 
 
@@ -25,11 +27,40 @@ def outcome(size: int, rng: np.random.Generator) -> str:
         return value, reflect(np.r_[cubic * (3 * t**2 + 4 * t**3), 2 * weights * rest + 0.4 * rest**3])
 
     start = np.r_[rng.choice([0, 1e-6, 1e-3, 0.1, 0.3, 0.6]), rng.standard_normal(size - 1)]
-    result = unsaddle.minimize(fun, reflect(start), jac=True)
+    return _judge(unsaddle.minimize(fun, reflect(start), jac=True), cubic)
+
+
+def crowded_outcome(size: int, rng: np.random.Generator) -> str:
+    """A faint inflection among directions as soft as it is, rotated, coupled, in uneven units, in a curved valley."""
+    weights, cubic = np.geomspace(10 ** -rng.uniform(1.7, 2.7), 4, size - 1), 10 ** rng.uniform(-1.3, 0)
+    block, bend, partners = rng.choice([1, 10, size]), rng.choice([0, 0, 1]), rng.permutation(size - 1)
+    coupling = rng.choice([0, 0.1, 0.4]) * np.minimum(1, np.sqrt(weights[partners] / weights))
+    units = np.exp(rng.choice([0, 0.5, 0.5]) * rng.standard_normal(size))
+
+    def turn(transform, x: np.ndarray) -> np.ndarray:
+        return transform(x.reshape(-1, block), norm="ortho").ravel()
+
+    def fun(x: np.ndarray) -> tuple[float, np.ndarray]:
+        (t,), rest = np.split(turn(dct, x * units), [1])
+        squashed = np.tanh(rest[partners])
+        misfit = rest + coupling * squashed**2
+        misfit[-1] -= bend * t**2
+        pull = 2 * weights * misfit + 0.4 * misfit**3
+        slopes = np.r_[cubic * (3 * t**2 + 4 * t**3) - 2 * bend * t * pull[-1], pull]
+        slopes[1 + partners] += 2 * pull * coupling * squashed * (1 - squashed**2)
+        return cubic * (t**3 + t**4) + weights @ misfit**2 + (misfit**4).sum() / 10, turn(idct, slopes) * units
+
+    start = np.r_[rng.choice([0.01, 0.03, 0.1, 0.3, 0.6]), rng.standard_normal(size - 1)]
+    return _judge(unsaddle.minimize(fun, turn(idct, start) / units, jac=True), cubic)
+
+
+def _judge(result: unsaddle.Result, cubic: float) -> str:
     return "failure" if not result.success else "minimum" if result.fun < -0.1 * cubic else "false success"
 
 
 def main() -> None:
     rng, outcomes = np.random.default_rng(2028), ("minimum", "failure", "false success")
-    counts = ((size, Counter(outcome(size, rng) for _ in range(_RUNS))) for size in _SIZES)
-    print_table(["n", *outcomes], ([size, *(count[name] for name in outcomes)] for size, count in counts))
+    families = [*((outcome, "plain", size) for size in _SIZES), *((crowded_outcome, "crowded", n) for n in _CROWDS)]
+    counts = ((name, size, Counter(run(size, rng) for _ in range(_RUNS))) for run, name, size in families)
+    rows = ([name, size, *(count[end] for end in outcomes)] for name, size, count in counts)
+    print_table(["family", "n", *outcomes], rows)

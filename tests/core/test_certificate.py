@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import zlib
 
 import numpy as np
 import pytest
@@ -11,7 +12,10 @@ import unsaddle
 from tests.core.frameworks import WAYS, classify
 from tests.core.test_hard_inputs import among, corner_minimum, edge_saddle, ring
 from unsaddle._curvature.lanczos import Lanczos, overlap_quantile
-from unsaddle._objective import Vectors
+from unsaddle._curvature.probes import Outcome, Prober
+from unsaddle._inputs import make_setting
+from unsaddle._objective import Layout, Vectors, make_source
+from unsaddle._random import Streams
 
 
 def quadratic(matrix):
@@ -187,7 +191,7 @@ def test_a_hessian_built_from_the_users_own_first_draws_fools_nothing(draw):
 
 
 def test_shares_of_the_failure_probability_add_up_to_no_more_than_it():
-    setting = unsaddle._inputs.make_setting(unsaddle._objective.make_source(sum, unsaddle._objective.Layout([0.0])), {})
+    setting = make_setting(make_source(sum, Layout([0.0])), {})
     assert 0.99e-3 < sum(setting.next_failure_share() for _ in range(1000)) <= 1e-3
 
 
@@ -251,3 +255,27 @@ def test_on_a_sphere_eigenvectors_are_the_stationary_points(way, size):
     ]
     assert [(c.kind, c.degenerate) for c in verdicts] == [("minimum", False), ("saddle", False), ("maximum", False)]
     assert verdicts[0].lower_bound <= eigenvalues[1] - eigenvalues[0] <= verdicts[0].lambda_min * 1.001
+
+
+def test_a_rise_that_the_slope_explains_is_a_barrier():
+    def hump(x):
+        return 0.02 * x[0] - x[0] ** 5 + x[0] ** 6, 0.02 - 5 * x**4 + 6 * x**5
+
+    setting = make_setting(make_source(hump, Layout([0.0]), jac=True), {"f_noise": 1e-6})
+    point = setting.objective.evaluate(np.zeros(1))
+    careful, hasty = (Prober(setting, point, 0.0, 0.0, hasty).ray(np.ones(1)) for hasty in (False, True))
+    assert (careful.outcome, hasty.outcome) == (Outcome.RISES, Outcome.FALLS)
+
+
+def test_one_valley_stands_for_all_where_the_value_is_exactly_zero():
+    matrix = rotated(np.r_[0, 0, np.linspace(0.3, 2, 298)])
+    costs = [unsaddle.classify(quadratic(matrix), np.zeros(300), jac=True, rng=seed).nfev for seed in range(5)]
+    assert max(costs) < 130
+
+
+def test_streams_are_those_of_a_seed_sequence_and_can_spawn():
+    key = (0x756E7361646C65, zlib.crc32(b"probes"), 3)
+    for _ in range(2):  # the second time the words are remembered
+        ours, plain = Streams(7, 3)["probes"], np.random.default_rng(np.random.SeedSequence(7, spawn_key=key))
+        assert ours.random() == plain.random() and ours.spawn(2)[1].random() == plain.spawn(2)[1].random()
+        assert pickle.loads(pickle.dumps(ours)).random() == plain.random()

@@ -364,6 +364,40 @@ def test_a_soft_well_is_found_beside_3000_stiff_variables():
     assert result.success and result.fun == pytest.approx(-0.25)
 
 
+def test_a_slope_that_a_negligible_step_cancels_holds_no_variable():
+    def fun(x):
+        a, b = x[:2]
+        return 1e-5 * a + a * a - 2 * a * b + b**4 + ((x[2:] - 1) ** 2).sum()
+
+    result = minimize(fun, np.zeros(4), bounds=(0, None))
+    assert result.success and result.fun == pytest.approx(-0.25, abs=1e-4)
+
+
+def test_a_certified_point_meets_the_same_loose_gtol_without_a_step():
+    problem = problems.phase_retrieval(60)
+    first = minimize(problem.value_and_grad, problem.x0, jac=True, gtol=1e-3)
+    assert minimize(problem.value_and_grad, first.x, jac=True, gtol=1e-3, maxiter=0).success
+
+
+def test_a_small_factor_is_not_taken_for_a_unit():
+    problem = problems.matrix_factorization(8400, 100, 4)
+    start = 0.01 * np.random.default_rng(0).standard_normal(problem.x0.size)
+    result = minimize(problem.value_and_grad, start, jac=True)
+    assert result.fun == pytest.approx(problem.minimum) and result.nfev < 150
+
+
+def test_features_of_uneven_size_cost_little_more_than_even_ones():
+    rng = np.random.default_rng(0)
+    design, target = rng.standard_normal((1200, 300)), rng.standard_normal(1200)
+
+    def cost(features):
+        return minimize(
+            lambda w: (((misfit := features @ w - target) @ misfit) / 2, misfit @ features), np.zeros(300), jac=True
+        ).nfev
+
+    assert cost(design * np.exp(0.7 * rng.standard_normal(300))) < 4 * cost(design)
+
+
 def test_memory_stays_within_sixty_vectors():
     problem = problems.phi4((500, 500), stiffness=0.05)
     tracemalloc.start()

@@ -8,7 +8,7 @@ from scipy.optimize import minimize as scipy_minimize
 from scipy.stats import ortho_group
 
 import unsaddle
-from benchmarks.inflections import outcome
+from benchmarks.inflections import crowded_outcome, outcome
 from benchmarks.peers import verdict
 from benchmarks.suite import SUITE
 
@@ -149,7 +149,15 @@ def test_a_mixture_in_odd_units_loses_no_component(seed):
 
 
 @pytest.mark.parametrize(
-    ("size", "seed"), [(30, 58), (30, 75), (30, 98), (30, 837), (60, 19), (60, 21), (250, 236), (250, 302)]
+    ("size", "seed"), [(30, 58), (30, 75), (30, 98), (30, 837), (60, 19), (60, 21), (250, 236), (250, 992)]
 )
 def test_an_inflection_is_left_where_stretched_coordinates_make_it_look_ordinary(size, seed):
     assert outcome(size, np.random.default_rng([size, seed])) == "minimum"
+
+
+@pytest.mark.parametrize(
+    ("size", "seed"),
+    [(30, 130), (30, 174), (30, 245), (60, 225), (60, 517), (100, 42), (100, 367), (100, 1164), (300, 27), (300, 82)],
+)
+def test_an_inflection_is_left_among_directions_as_soft_as_it_is(size, seed):
+    assert crowded_outcome(size, np.random.default_rng([size, seed])) == "minimum"

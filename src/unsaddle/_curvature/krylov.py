@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
@@ -15,16 +15,22 @@ from .hessian import Hessian
 from .lanczos import Lanczos, overlap_quantile
 from .model import curvature_holds, newton_step
 from .scaling import UNEVEN, UNIT_MISMATCH, balance, spread
-from .setting import HTOL, LONG_STEP, NEGLIGIBLE_STEP
+from .setting import HTOL, NEGLIGIBLE_STEP
 from .spectrum import Newton, Spectrum, Trial
 
 # A run that is not over after this many products is worth the few that a better scale, and their error, cost.
 _FIRST_STEPS = 8
 _ROW_SAMPLES = 6
 _CROWDED = 20.0
-_SLIGHT_BEND = 0.03
+_LONGEST_TRIAL, _BEND_STEPS = 0.01, 12
 _SEED_MATRIX_UP_TO = 400
 _SCALING_FAILED = 1e3  # a balanced Hessian has a norm near one
+
+
+class Correction(NamedTuple):
+    unit: Vector
+    curvature: float
+    share: float  # of the step that called for it
 
 
 class KrylovHessian:
@@ -357,12 +363,19 @@ class KrylovSpectrum(Spectrum):
         if suspect is not None and (self._flat or not math.isfinite(largest(suspect) + largest(miss))):
             return Trial(True, agree, suspect)
         # The miss also matters if Newton's correction for it is a good part of the step (Kantorovich).
-        weak = [found[0]] if (found := self._correction(step, miss, 0.25)) else []
-        if curvature < HTOL * self._user_size:  # it may be a flat direction that scaling has made to look ordinary
+        correction = self._correction(step, miss, 0.03, accuracy=0.1, most_steps=lanczos.steps * (not self._flat))
+        weak = [correction.unit] if correction and correction.share > 0.25 else []
+        # A soft direction may be a flat one that scaling has made to look ordinary.
+        if unit is not None and (
+            curvature < HTOL * self._user_size or not self._holds(unit, curvature, step, miss / self.scale)
+        ):
             weak.append(unit)
-        if not (weak or self._flat) and largest(newton) > 0:
-            weak = self._hidden_inflection()
-        return Trial(True, agree, suspect, weak)
+        if not (largest(newton) > 0 and self.lowest > max(0.1 * HTOL * self.size, 3 * self._margin)):
+            return Trial(True, agree, suspect, weak)
+        if self._flat or not self._bends(correction):
+            correction = self._correction_past_soft_directions()
+            correction = correction if self._bends(correction) else None
+        return Trial(True, agree, suspect, weak, correction and correction.unit)
 
     def _miss(self, step: Vector) -> tuple[Vector, Vector, Vector, bool]:
         """The step as taken, by how much the scaled slopes missed their expected change, that change, and whether
@@ -372,37 +385,48 @@ class KrylovSpectrum(Spectrum):
         expected = self.setting.domain.tangent(self.point.x, self.hessian(step))
         return step, self._restricted(self._scaled(change - expected)), self._scaled(expected), agree
 
-    def _correction(self, step: Vector, miss: Vector, share: float) -> tuple[Vector, float] | None:
-        """Newton's correction for `miss`, and the curvature along it, if it is more than this `share` of `step`."""
-        slopes = self._stretched(miss * (abs(miss) > 4 * self.slope_noise()))
-        allowed = share * largest(step / self.scale)
-        solution = slopes / (self.size if self._flat else self.lowest)  # at its longest
-        if largest(self._stretched(solution)) > allowed and not self._flat:
-            solution = self.solve(slopes, accuracy=0.1, most_steps=self._lanczos.steps)
-        if largest(self._stretched(solution)) <= allowed:
+    def _holds(self, unit: Vector, curvature: float, step: Vector, miss: Vector) -> bool:
+        length, noise = float(unit @ step), self.slope_noise() * norm(unit / self.scale)
+        return bool(curvature_holds(curvature, length, 0.0, float(unit @ miss), noise))
+
+    def _correction(
+        self, step: Vector, miss: Vector, least_share: float, accuracy: float, most_steps: int
+    ) -> Correction | None:
+        """Newton's correction for `miss`, if it is more than this share of `step`. Without steps, its shortest."""
+        slopes, length = self._stretched(miss * (abs(miss) > 4 * self.slope_noise())), largest(step / self.scale)
+        solution = slopes / (self.lowest if most_steps else self.size)
+        if most_steps and largest(self._stretched(solution)) > least_share * length:  # even at its longest
+            solution = self.solve(slopes, accuracy, most_steps)
+        if not (longest := largest(self._stretched(solution))) > least_share * length:
             return None
-        correction = self._direction(solution)
-        return correction, float(solution @ slopes) / norm(correction) ** 2
+        direction = self._direction(solution)
+        return Correction(
+            direction / norm(direction), float(solution @ slopes) / norm(direction) ** 2, longest / length
+        )
 
-    def _hidden_inflection(self) -> list[Vector]:
-        """The direction in which the curvature gives out before the slope does, if there is one among the soft ones.
+    def _correction_past_soft_directions(self) -> Correction | None:
+        """Among many soft directions a descent's own Newton step falls far short, and no Ritz vector picks one out.
 
-        A descent's own Newton step falls far short along them, and no Ritz vector picks one out of a crowd. But a
-        gradient step that suits the lowest curvature passes the Newton point in every direction. The other
-        directions dilute what it shows, so the one that bends most gets a trial of its own.
+        But a gradient step that suits the lowest curvature passes the Newton point in all of them.
         """
         if self.size < _CROWDED * self.lowest and not self.rescaled:
-            return []
+            return None
         step = self._direction(self._slopes(self.residual)) * (-8 / self.lowest)
-        step, miss, _, _ = self._miss(step * min(1.0, LONG_STEP / largest(step / self.hessian.lengths)))
-        if not math.isfinite(largest(miss)) or not (found := self._correction(step, miss, _SLIGHT_BEND)):
-            return []
-        unit, curvature = found[0] / norm(found[0]), found[1]
-        along = -16 * float(unit @ self.residual) / curvature
-        least = self.shortest_trial() / largest(unit / self.scale)
+        step, miss, _, _ = self._miss(step / max(1.0, largest(step / self.hessian.lengths) / _LONGEST_TRIAL))
+        return self._correction(step, miss, 0.003, accuracy=0.02, most_steps=_BEND_STEPS)
+
+    def _bends(self, correction: Correction | None) -> bool:
+        """Whether the curvature along a correction gives out before the slope does, as beside an inflection.
+
+        In a mixed step the other directions dilute that. This one goes uphill, where a cubic term adds to the wall of
+        a curved valley and cannot cancel it.
+        """
+        if correction is None:
+            return False
+        unit, curvature, _ = correction
+        along, least = 24 * float(unit @ self.residual) / curvature, self.shortest_trial() / largest(unit / self.scale)
         step, change, _ = self.take(unit * math.copysign(max(abs(along), least), along))
-        planned, noise = float(unit @ step), self.slope_noise() * norm(unit / self.scale)
-        return [] if curvature_holds(curvature, planned, planned, float(unit @ change), noise) else [unit]
+        return not self._holds(unit, curvature, step, change - curvature * step)
 
     def curves_up(self) -> bool:
         lanczos, level = self._lanczos, max(HTOL * self.size, 3 * self.error)

@@ -40,6 +40,19 @@ class Ray(NamedTuple):
         return self.outcome in (Outcome.FALLS, Outcome.SLIDES)
 
 
+def _seed_beside(spectrum: Spectrum, step: Vector, rise: float) -> tuple[Vector, float]:
+    """The metric for a descent from a probe, a scaled `step` away, that does not simply undo the step.
+
+    Variables that scaling has blown up are far stiffer out there than the spectrum says, and are held back alone.
+    """
+    floor, size = 8 * rise / norm(step) ** 2, spectrum.size
+    seed, factor = spectrum.seed(floor=min(floor, size) or floor)
+    if seed is None or not floor > size > 0:
+        return seed, factor
+    held = (1 + floor / size * (step / largest(step)) ** 2) ** -0.5
+    return seed * held * (held if seed.ndim == 1 else held[:, None]), factor
+
+
 class Prober:
     """Probes from `point`, whose remaining gradient is good for `gain`.
 
@@ -155,8 +168,9 @@ class Prober:
         length, rise = norm(start.x - x), max(start.f - f, self.threshold)
         level = self.threshold + self._rounding(start.x - x)
         descent = Descent(self.objective, self.domain, start, memory=6)
-        self.suspicious |= rise > 4 * self.threshold and float(descent.gradient @ (start.x - x)) < 0.2 * rise
-        descent.restart(*spectrum.seed(floor=8 * rise / norm((start.x - x) / spectrum.scale) ** 2))
+        steepness = float(descent.gradient @ (start.x - x))
+        self.suspicious |= rise > 4 * self.threshold and steepness < 0.2 * rise
+        descent.restart(*_seed_beside(spectrum, (start.x - x) / spectrum.scale, max(rise, steepness / 2)))
         found, last = kick, self.objective.njev + _RELAXING_GRADIENTS
         for step in range(_RELAXING_GRADIENTS):
             expected, away = -descent.aim()[1] / 2, self.domain.step_length(descent.point.x - x)

@@ -30,6 +30,7 @@ class Trial(NamedTuple):
     values_agree: bool
     suspect: Vector | None = None  # variables whose curvature did not last, where only some directions were tried
     weak: Sequence[Vector] = ()  # directions that are definite, but so soft that they are worth a probe
+    bent: Vector | None = None  # a soft direction whose curvature, tried on its own, did not last
 
 
 class Spectrum(ABC):

@@ -15,6 +15,8 @@ from .probes import FEW_VARIABLES, Outcome, Ray
 from .setting import GTOL, NEGLIGIBLE_STEP
 from .stationarity import still_moving, too_loose
 
+_MODEL_FAILS = "the quadratic model does not yet hold"
+
 
 def reach_verdict(inquiry: Inquiry) -> Finding:
     """Ask in turn: is the point stationary, does a direction curve down, does the quadratic model hold, and what
@@ -45,13 +47,13 @@ def _failed_model(inquiry: Inquiry) -> Finding | None:
     close = inquiry.step_share <= 10 * NEGLIGIBLE_STEP or not loose
     trial = spectrum.try_model(inquiry.newton.step * close)
     if (not trial.curvature_holds or (loose and (trial.suspect is not None or trial.weak))) and inquiry.would_polish():
-        return inquiry.finding(Kind.NOT_STATIONARY, "the quadratic model does not yet hold")
+        return inquiry.finding(Kind.NOT_STATIONARY, _MODEL_FAILS)
     if not trial.curvature_holds:
         inquiry.doubt()
     sound = trial.curvature_holds and trial.values_agree and spectrum.values_agree_further_out()
     if not sound and (fault := inquiry.fault()):
         return fault
-    weak = trial.weak
+    weak, bent = trial.weak, trial.bent
     if trial.curvature_holds and not trial.values_agree:  # it may have held by chance
         trial = spectrum.try_model(-2 * inquiry.newton.step * close)
         weak = [*weak, *trial.weak]
@@ -59,8 +61,10 @@ def _failed_model(inquiry: Inquiry) -> Finding | None:
         if not math.isfinite(largest(trial.suspect)):
             return inquiry.unresolved(NO_CURVATURE)
         inquiry.edges.append(trial.suspect)
-    if down := probe_flats(inquiry.prober, spectrum, weak, generic=False).down:
+    if down := probe_flats(inquiry.prober, spectrum, weak if bent is None else [bent, *weak], generic=False).down:
         return inquiry.lower_ground(down)
+    if bent is not None and inquiry.would_polish():  # nearer in, the direction stands out from the others
+        return inquiry.finding(Kind.NOT_STATIONARY, _MODEL_FAILS)
     return None if close else _past_long_newton_step(inquiry)
 
 
