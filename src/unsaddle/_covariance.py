@@ -145,8 +145,9 @@ def _minimum(setting: Setting, x: Vector, progress: bool) -> Finding:
         return finding
     if finding.kind is not Kind.NOT_STATIONARY and not _slopes_gently(finding):
         raise _refusal(finding)
-    faint = 1e3 * objective.noise(finding.point.f)
-    lowest = finding.point.f - (faint if _slopes_gently(finding) else _CLOSE_ENOUGH)
+    noise = objective.noise(finding.point.f)
+    faint, close = 1e3 * noise, max(_CLOSE_ENOUGH, 10 * noise)  # in float32, `minimize` itself may stop this far off
+    lowest = finding.point.f - (faint if _slopes_gently(finding) else close)
 
     def stop_if_far(intermediate_result: Any) -> None:
         if intermediate_result.fun < lowest:

@@ -86,6 +86,32 @@ def test_a_planted_hessian_is_inverted_however_it_is_conditioned(size, seed, con
     assert found.matrix == pytest.approx(exact, abs=1e-5 * exact.max())
 
 
+def counted_covariance(sharpness, size, with_gradient):
+    """Of a chain whose third derivative grows with `sharpness`. The largest relative error, and the calls."""
+    links, calls = np.eye(size) + 0.3 * np.eye(size, k=1), []
+
+    def fun(x):
+        calls.append(x)
+        z = sharpness * (links @ (x - 1))
+        value = 1 + (np.expm1(z) - z).sum() / sharpness**2
+        return (value, np.expm1(z) @ links / sharpness) if with_gradient else value
+
+    found = unsaddle.covariance(fun, np.ones(size), jac=with_gradient)
+    return abs(found.matrix - np.linalg.inv(links.T @ links)).max(), len(calls)
+
+
+@pytest.mark.parametrize(("with_gradient", "most_calls"), [(True, 2 * 40), (False, 4 * 40**2)])
+def test_a_well_determined_fit_is_not_measured_over_and_over(with_gradient, most_calls):
+    error, calls = counted_covariance(1, 40, with_gradient)
+    assert error < 1e-6 and calls < most_calls
+
+
+@pytest.mark.parametrize("with_gradient", [True, False])
+@pytest.mark.parametrize("sharpness", [30, 300, 3000])
+def test_a_cheap_matrix_is_not_used_where_it_is_off(sharpness, with_gradient):
+    assert counted_covariance(sharpness, 15, with_gradient)[0] < 2e-6
+
+
 @WAYS
 @pytest.mark.parametrize(
     ("slope", "bounds", "reason"),
@@ -198,6 +224,11 @@ def test_declared_noise_costs_digits_and_no_more():
 def test_anything_but_a_minimum_is_an_error(fun, x, words):
     with pytest.raises(ValueError, match=words):
         unsaddle.covariance(fun, x)
+
+
+def test_a_result_in_place_of_its_x_is_named():
+    with pytest.raises(TypeError, match=r"pass result\.x"):
+        unsaddle.covariance(np.square, unsaddle.minimize(np.square, 1.0))
 
 
 def test_limits_are_errors():

@@ -1,4 +1,7 @@
-"""The Hessian at a minimum, to as many digits as can be had, and which of its directions are truly flat.
+"""The inverse Hessian at a minimum, and which of its directions are truly flat.
+
+Where every direction clearly curves up, a cheap matrix will do if it passes a check. Otherwise the Hessian is measured
+to as many digits as can be had.
 
 A tiny eigenvalue may belong to a badly conditioned fit or to a flat direction. It is real if it stands clear of its
 own error, and if it stays the same while Newton steps take away what is left of the gradient.
@@ -7,18 +10,22 @@ own error, and if it stays the same while Newton steps take away what is left of
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import cholesky, qr, solve_triangular
 
 from .._objective import Array, Point
 from .dense import DenseSpectrum
-from .hessian import Hessian
+from .hessian import Hessian, Scheme
 from .setting import HTOL
 
 _LEVELS, _RATIO, _ORDER = 16, 2.5, 4  # of the extrapolation
 _ENOUGH = 1e-9
 _NEWTON_STEPS = 6
+# A cheap matrix must predict this many random products to this share of each direction's own curvature.
+_CHECKS, _CHECK_TOLERANCE = 2, 1e-6
+_FEW = 12  # from values alone, the check of so few variables costs as much as it saves
+_BALANCED_LEVEL = 4  # the steps of this level leave about as much rounding as truncation
 # Shares of the variables' size.
-_LONGEST_DIFFERENCE, _LONGEST_NEWTON, _LONGEST_DOUBT = 0.05, 1e-2, 1e-4
+_LONGEST_DIFFERENCE, _LONGEST_NEWTON, _LONGEST_DOUBT, _CHECK_STEP = 0.05, 1e-2, 1e-4, 1e-3
 
 
 class Measured(NamedTuple):
@@ -64,8 +71,11 @@ class Information:
 
     def invert(self, degenerate: bool) -> tuple[Array, Array]:
         """The inverse Hessian, and the mask of the variables for which it is void since a flat direction moves them."""
-        matrix = self._settle(degenerate)
-        modes = _modes(matrix)
+        spectrum = self.spectrum
+        weak = degenerate or spectrum.lowest <= HTOL * spectrum.size
+        if not weak and spectrum.lowest > 4 * spectrum.resolution and (rows := self._cheap_root()) is not None:
+            return rows.T @ rows, np.zeros(self.objective.size, bool)
+        matrix, modes = self._settle(_NEWTON_STEPS if weak else 0)
         flat = modes.flat
         if (modes.curvatures[~flat] < 0).any():
             raise ValueError("no covariance: x has slight negative curvature, so it is a saddle or beside one")
@@ -78,16 +88,49 @@ class Information:
         kept = qr(modes.rows[flat], mode="r", pivoting=True)[1][flat.sum() :] if flat.any() else np.arange(len(flat))
         if not len(kept):
             return np.zeros((len(void), len(void))), void
-        modes = _modes(Measured(*(part[np.ix_(kept, kept)] for part in matrix)))
+        if flat.any():
+            modes = _modes(Measured(*(part[np.ix_(kept, kept)] for part in matrix)))
         rows = modes.rows @ self.axes[kept] / np.sqrt(modes.curvatures)[:, None]
         return rows.T @ rows, void
 
-    def _settle(self, degenerate: bool) -> Measured:
+    def _cheap_root(self) -> Array | None:
+        """A square root of the inverse: from the verdict's matrix, or else from one round of differences.
+
+        None if neither passes the check, or it is not worth making.
+        """
+        spectrum, point, roots = self.spectrum, self.spectrum.point, np.sqrt(self.spectrum.values)
+        rows = self.axes / roots[:, None]  # along these the Hessian should be the identity
+        if spectrum.hessian.exact:
+            return rows
+        if self.objective.differences and len(rows) <= _FEW:
+            return None
+        signs = np.array([self.vectors.host(self.setting.signs())[: len(rows)] for _ in range(_CHECKS)])
+        products = np.array([rows @ self._product(direction) for direction in signs @ rows])
+        if abs(products - signs).max() <= _CHECK_TOLERANCE:
+            return rows
+        raw = self._quotients(point, self._first_steps(point) / _RATIO**_BALANCED_LEVEL).value[: len(rows)]
+        matrix = (raw + raw.T) / (2 * np.outer(roots, roots))
+        # Only beside the identity is the tolerance a share of the curvature, and the matrix surely definite.
+        if (
+            abs(products - signs @ matrix).max() <= _CHECK_TOLERANCE
+            and np.linalg.norm(matrix - np.eye(len(rows))) < 0.5
+        ):
+            return solve_triangular(cholesky(matrix, lower=True), rows, lower=True)
+        return None
+
+    def _product(self, direction: Array) -> Array:
+        """The Hessian times `direction`, from differences of fourth order whose steps no matrix has used."""
+        hessian = Hessian(self.setting, self.spectrum.point, Scheme(exact=False, share=_CHECK_STEP))
+        u = self.vectors.array(direction)
+        product = (4 * hessian.difference(u, 0.5, central=True) - hessian.difference(u, central=True)) / 3
+        return self.vectors.host(product if hessian.bending is None else product + hessian.bending * u)
+
+    def _settle(self, newton_steps: int) -> tuple[Measured, Modes]:
         """The Hessian along the axes. Its error includes any drift that Newton steps do not bring to an end."""
-        spectrum, point = self.spectrum, self.spectrum.point
+        point = self.spectrum.point
         slopes, matrix = self._measure(point)
         modes, changes = _modes(matrix), [0 * matrix.value]
-        for _ in range(_NEWTON_STEPS if degenerate or spectrum.lowest <= HTOL * spectrum.size else 0):
+        for _ in range(newton_steps):
             point = self.objective.evaluate(self._moved(point, self._newton_step(modes, slopes)))
             if point.g is None or not np.isfinite(point.f):
                 break
@@ -96,8 +139,11 @@ class Information:
             changes.append(abs(matrix.value - before))
             moved = modes.spread(changes[-1]).diagonal()
             if (modes.flat | (moved <= 1e-4 * abs(modes.curvatures) + 3 * modes.errors.diagonal())).all():
-                return matrix
-        return Measured(matrix.value, matrix.error + np.max(changes[-2:], axis=0))
+                return matrix, modes
+        if len(changes) == 1:
+            return matrix, modes
+        matrix = Measured(matrix.value, matrix.error + np.max(changes[-2:], axis=0))
+        return matrix, _modes(matrix)
 
     def _newton_step(self, modes: Modes, slopes: Measured) -> Array:
         """It also goes as far as the slopes are in doubt: curvature must last over that distance too."""
@@ -148,12 +194,11 @@ class Information:
 
     def _extrapolate(self, point: Point) -> Measured:
         """Central differences over ever shorter steps, extrapolated to zero (Ridders), each entry on its own."""
-        quotients = self._from_values if self.objective.differences else self._from_gradients
         steps = self._first_steps(point)
-        longer = [quotients(point, steps).value]
+        longer = [self._quotients(point, steps).value]
         best = Measured(np.zeros_like(longer[0]), np.full_like(longer[0], np.inf))
         for level in range(1, _LEVELS):
-            value, noise = quotients(point, steps / _RATIO**level)
+            value, noise = self._quotients(point, steps / _RATIO**level)
             row, open_ = [value], noise < best.error
             for order, previous in enumerate(longer[:_ORDER], 1):
                 row.append(row[-1] + (row[-1] - previous) / (_RATIO ** (2 * order) - 1))
@@ -169,12 +214,15 @@ class Information:
                 break
         return best
 
-    def _from_gradients(self, point: Point, steps: Array) -> Measured:
-        def slopes(step: Array) -> Array:
-            x = self._moved(point, step)
-            return self.axes @ self.vectors.host(self.setting.domain.tangent(x, self.objective.gradient(x)))
+    def _quotients(self, point: Point, steps: Array) -> Measured:
+        return (self._from_values if self.objective.differences else self._from_gradients)(point, steps)
 
-        changes = np.array([slopes(step) - slopes(-step) for step in steps[:, None] * self.axes])
+    def _from_gradients(self, point: Point, steps: Array) -> Measured:
+        def gradient(step: Array) -> Array:
+            x = self._moved(point, step)
+            return self.vectors.host(self.setting.domain.tangent(x, self.objective.gradient(x)))
+
+        changes = np.array([gradient(step) - gradient(-step) for step in steps[:, None] * self.axes]) @ self.axes.T
         noise = self.spectrum.slope_noise() + 4 * self.objective.precision * abs(changes).max(-1, keepdims=True)
         return Measured(changes / (2 * steps[:, None]), noise / steps[:, None] + 0 * changes)
 
@@ -182,15 +230,16 @@ class Information:
         """The Hessian, with the slopes as one more row."""
         objective, spectrum = self.objective, self.spectrum
 
-        def changes(step: Array) -> Array:
-            return np.array([objective.value(self._moved(point, side)) - point.f for side in (step, -step)])
+        def change(step: Array) -> float:
+            return objective.value(self._moved(point, step)) - point.f
 
         moves = steps[:, None] * self.axes
-        ahead, behind = np.transpose([changes(move) for move in moves])
+        ahead, behind = np.transpose([(change(move), change(-move)) for move in moves])
         bends = ahead + behind
         matrix = np.diag(bends)
-        for i, j in zip(*np.triu_indices(len(steps), 1), strict=True):
-            matrix[i, j] = matrix[j, i] = (changes(moves[i] + moves[j]).sum() - bends[i] - bends[j]) / 2
+        for i in range(1, len(steps)):
+            joint = np.array([change(move) + change(-move) for move in moves[:i] + moves[i]])
+            matrix[i, :i] = matrix[:i, i] = (joint - bends[i] - bends[:i]) / 2
         # Off the minimum, the rounding of x shows in the value too.
         rounding = objective.precision * np.linalg.norm(point.x / self.scale) * np.sqrt(spectrum.size * abs(bends))
         noise = objective.noise(point.f) + rounding + 4 * objective.precision * abs(bends)

@@ -7,6 +7,7 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 
 from .vectors import Array
 
@@ -82,6 +83,8 @@ class Layout:
     """The leaves of `x0` in order, and what is needed to rebuild its structure."""
 
     def __init__(self, x0: Any, name: str = "x0") -> None:
+        if isinstance(x0, OptimizeResult):  # a dict, which would pass for a structure of variables
+            raise TypeError(f"{name} is a whole result: pass result.x")
         found: dict[str, Any] = {}
         self.structure = _split(x0, "", found)
         self.paths, self.bare = list(found), self.structure is _Slot  # a bare array is in no container
