@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from .._objective import Layout, Operator, Vector, Vectors, largest
 from .space import Domain, Metric
 
@@ -29,7 +31,10 @@ class Spheres(Domain):
         xp, batch, sums = self.vectors.xp, tuple(v.shape[:-1]), []
         for part, width in self._rows:
             rows = v[..., part].reshape(*batch, -1, width)
-            sums.append(xp.broadcast_to(rows.sum(-1)[..., None], rows.shape).reshape(*batch, -1))
+            if xp is np:  # `sum` is slow on short rows. In one memory order, a batch rounds as a lone start does
+                sums.append(np.einsum("...i->...", np.ascontiguousarray(rows)).repeat(width, -1))
+            else:
+                sums.append(xp.broadcast_to(rows.sum(-1)[..., None], rows.shape).reshape(*batch, -1))
         return sums[0] if len(sums) == 1 else xp.concatenate(sums, axis=-1)
 
     def project(self, x: Vector) -> Vector:
