@@ -15,6 +15,8 @@ from .source import Operator, Source, scalar
 from .vectors import Array, Vector, Vectors
 
 _NOT_TRACEABLE = (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError)
+# On an NVIDIA card, float32 products and convolutions keep only three digits by default.
+_without_tf32 = partial(jax.default_matmul_precision, "highest")
 _set_row = jax.jit(lambda matrix, index, row: matrix.at[index].set(row), donate_argnums=0)
 
 
@@ -37,6 +39,14 @@ class JaxVectors(Vectors):
 
     def __init__(self, dtype: Any, device: Any) -> None:
         self._like = {"dtype": dtype, "device": device}
+
+    def matvec(self, matrix: Vector, vector: Vector) -> Vector:
+        with _without_tf32():
+            return super().matvec(matrix, vector)
+
+    def vecmat(self, vector: Vector, matrix: Vector) -> Vector:
+        with _without_tf32():
+            return super().vecmat(vector, matrix)
 
     def array(self, values: Any) -> Vector:
         return jnp.asarray(values, **self._like)
@@ -76,7 +86,8 @@ class JaxSource(Source):
         self._compiled: dict[Transform, Function] = {}
 
         def flat_fun(x: Vector) -> Any:
-            output = fun(layout.unflatten(x), *args)
+            with _without_tf32():  # the precision is recorded in the trace, and derivatives inherit it
+                output = fun(layout.unflatten(x), *args)
             if not isinstance(output, jax.Array) or output.size != 1 or jnp.iscomplexobj(output):
                 scalar(np.zeros(output.shape, output.dtype) if isinstance(output, jax.Array) else output)
             return jnp.reshape(output, ()).astype(float)

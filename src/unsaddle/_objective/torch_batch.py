@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .batched import Batch, one_each
-from .torch_source import twice_differentiable
+from .torch_source import twice_differentiable, without_tf32
 from .vectors import Array
 
 
@@ -25,7 +25,7 @@ class TorchBatch(Batch):
         def call(*parts: Any) -> Any:
             return self._fun(self.layout.build(part.clone() for part in parts), *self._args)
 
-        with torch.enable_grad():
+        with torch.enable_grad(), without_tf32():
             if self.vectorized:
                 return call(*leaves), leaves
             try:
@@ -49,7 +49,9 @@ class TorchBatch(Batch):
         values = one_each(output, len(rows))
         if not output.requires_grad:
             return values, np.zeros(rows.shape)
-        slopes = torch.autograd.grad(output, leaves, torch.ones_like(output), materialize_grads=True)
+        # A sum, since weights for the outputs make autograd import SymPy.
+        with torch.enable_grad(), without_tf32():
+            slopes = torch.autograd.grad(output.sum(), leaves, materialize_grads=True)
         return values, self.flatten(self.layout.build(slopes), len(rows), "the gradient")
 
     def hessians(self, rows: Array) -> Array | None:
