@@ -191,6 +191,7 @@ def test_a_spent_budget_is_false_and_a_second_run_goes_on():
     atoms = prepared("Cu7, planar", 0)
     optimizer = Unsaddle(atoms, logfile=None)
     assert optimizer.run(steps=5) is False and optimizer.nsteps == 5 and not optimizer.converged()
+    assert "steps ran out" in optimizer.certificate.message
     assert list(optimizer.irun()) == [False, True] and optimizer.nsteps > 5
 
 

@@ -21,7 +21,7 @@ from ._methods.run import Outcome, Run
 from ._minimize import solve
 from ._objective import Array, Layout, make_source
 from ._random import Streams
-from ._result import Result
+from ._result import Result, Status
 
 with needs_extra("ase"):
     from ase import Atoms, constraints
@@ -225,6 +225,9 @@ class Unsaddle(Optimizer):
             except NotInvariant:
                 self._note(f"the energy changes under rigid {symmetry}, so they count as real motions")
         self.certificate = _per_atom(result.certificate, structure)
+        if result.status is Status.BUDGET:  # `minimize` would speak of its own keywords
+            result.message = "the steps ran out before a verdict: run again to go on from here"
+            self.certificate = replace(self.certificate, message=result.message)
         force = self.optimizable.gradient_norm(structure.axes @ result.jac)
         if result.success and not force < self.fmax:
             self._note(f"noise in the forces keeps them above fmax = {self.fmax:g}")
