@@ -36,6 +36,22 @@ def count(value: Any, name: str, default: float, *, positive: bool = False) -> f
     return int(value)
 
 
+def finite(value: Any, name: str, *, positive: bool = False) -> float:
+    if number(value, name, positive=positive) == math.inf:
+        raise ValueError(f"{name} must be finite")
+    return float(value)
+
+
+def whole(value: Any, name: str) -> int:
+    return int(count(finite(value, name, positive=True), name, 1))
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def one_of(value: Any, known: Collection[str], what: str) -> str:
     if value not in known:
         close = difflib.get_close_matches(str(value), known, 1)

@@ -2,7 +2,7 @@
 
 import math
 
-from .plan import finite, whole
+from .._inputs import finite, whole
 
 
 def pgd_constants(

@@ -32,9 +32,10 @@ def run_lanczos(
     size = 0.0
     while lanczos.steps < steps and not lanczos.exhausted:
         lanczos.step()
-        size = max(size, abs(lanczos.alpha[-1]), lanczos.beta[-1])
+        left = lanczos.beta.item(-1)
+        size = max(size, abs(lanczos.alpha.item(-1)), left)
         # What is left is the products' error, and on a manifold it does not even lie in the tangent space.
-        if lanczos.beta[-1] <= 1e-10 * size:
+        if left <= 1e-10 * size:
             break
         if residual and lanczos.evidence(0.0) >= -math.log(residual):
             break

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 
+from .._inputs import finite
 from .._objective import Operator, Point, Vector, largest, norm
 from .ground import Ground
 from .local import extremes, hessian_at, run_lanczos
-from .plan import Plan, finite
+from .plan import Plan
 from .rules import Thresholds
 from .walkers import Accelerated, Noisy, Perturbed, Tuning, Walker
 

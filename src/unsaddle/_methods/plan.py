@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs import count, number, one_of
+from .._inputs import finite as finite
+from .._inputs import flag, number, one_of
+from .._inputs import whole as whole
 from .steps import NOISE_SHAPES
 from .walkers import Accelerated, Noisy, Perturbed, Walker
 
@@ -41,22 +43,6 @@ FAMILIES = {
 class Stage(NamedTuple):
     factor: float  # of the base step size
     end: float  # the first step that is not part of it
-
-
-def finite(value: Any, name: str, *, positive: bool = False) -> float:
-    if number(value, name, positive=positive) == math.inf:
-        raise ValueError(f"{name} must be finite")
-    return float(value)
-
-
-def whole(value: Any, name: str) -> int:
-    return int(count(finite(value, name, positive=True), name, 1))
-
-
-def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
-    return bool(value)
 
 
 def _function(value: Any, name: str) -> Any:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._curvature import Examiner, Finding, Kind
+from .._inputs import finite, flag, whole
 from .._objective import Array, Point, Vector, largest, norm
 from .._result import Status
 from .closing import check_bounded, examine, goal_for, out_of_steps, refuse_bounds
 from .ground import Ground
 from .local import Model, dense_model, hessian_at, krylov_model
-from .plan import finite, flag, whole
 from .run import Ending, Outcome, Run
 
 OPTIONS = ("lr", "damping", "krylov", "stop")

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import count
-from .._methods.plan import flag
+from .._inputs import count, flag
 from .._methods.run import Run
 from .._minimize import read_method
 from .._objective import Array, Point

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import one_of
-from .._methods.plan import finite, whole
+from .._inputs import finite, one_of, whole
 from .._random import Streams
 from ._style import Figure
 

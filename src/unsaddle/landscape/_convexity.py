@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import feasible_start
-from .._methods.plan import finite, whole
+from .._inputs import feasible_start, finite, whole
 from .._methods.steps import dot, draw_in_ball
 from .._objective import Array, Layout
 from ._site import chunks, prepare, read_points, shaped

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import one_of, read_options
-from .._methods.plan import FAMILIES, finite, whole
+from .._inputs import finite, one_of, read_options, whole
+from .._methods.plan import FAMILIES
 from .._methods.steps import draw_in_ball
 from .._objective import Array, Layout
 from .._objective.batched import Batch

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._curvature import Setting
-from .._inputs import feasible_start
-from .._methods.plan import finite, whole
+from .._inputs import feasible_start, finite, whole
 from .._objective import Array, Layout, Vector, norm
 from .._objective.batched import Batch
 from ._site import chunks, find_ends, hessian_of, prepare

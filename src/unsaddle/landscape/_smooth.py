@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from .._inputs import one_of
-from .._methods.plan import finite, whole
+from .._inputs import finite, one_of, whole
 from .._methods.steps import NOISE_SHAPES, draw_noise
 from .._objective import Array, Layout
 from .._objective.batched import Batch, make_batch

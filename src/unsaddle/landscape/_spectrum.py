@@ -11,9 +11,8 @@ from scipy.linalg import eigh_tridiagonal
 from .._curvature import Setting
 from .._curvature.hessian import Hessian
 from .._curvature.setting import HTOL
-from .._inputs import make_setting
+from .._inputs import finite, make_setting, whole
 from .._methods.local import dense_model, run_lanczos
-from .._methods.plan import finite, whole
 from .._objective import Array, Layout, Vector, make_source, norm
 from ._site import hessian_of, not_smooth
 
@@ -101,7 +100,8 @@ def spectrum_at(setting: Setting, x: Vector, probes: int = 8, steps: int = 64, h
     error = 0.0 if exact else float(np.std(shares, ddof=1)) / math.sqrt(probes) if probes > 1 else math.nan
     blur = max(values[-1] - values[0], 1e-3 * size) / min(max(steps, 16), 128) or 1.0
     grid = np.linspace(values[0] - 5 * blur, values[-1] + 5 * blur, _GRID)
-    density = np.exp(-0.5 * ((grid[:, None] - values) / blur) ** 2) @ weights / (blur * math.sqrt(2 * math.pi))
+    squares = np.minimum(((grid[:, None] - values) / blur) ** 2, 500.0)  # an exponential that underflows is slow
+    density = np.exp(-0.5 * squares) @ weights / (blur * math.sqrt(2 * math.pi))
     ends = float(values[0]), float(values[-1])
     return Spectrum(values, weights, grid, density, float(np.mean(shares)), error, *ends, exact)
 

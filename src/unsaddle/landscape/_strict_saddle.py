@@ -9,9 +9,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from .._curvature import Setting
-from .._inputs import make_setting
+from .._inputs import finite, make_setting
 from .._methods import METHODS
-from .._methods.plan import finite
 from .._minimize import solve
 from .._objective import Array
 from .._objective.batched import Batch

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._methods.plan import finite, whole
+from .._inputs import finite, whole
 from .._methods.steps import draw_in_ball
 from .._objective import Array, Layout
 from ._site import chunks, prepare, shaped
