@@ -366,10 +366,11 @@ def test_a_soft_well_is_found_beside_3000_stiff_variables():
 
 def test_a_slope_that_a_negligible_step_cancels_holds_no_variable():
     def fun(x):
-        a, b = x[:2]
-        return 1e-5 * a + a * a - 2 * a * b + b**4 + ((x[2:] - 1) ** 2).sum()
+        a, b, rest = x[0], x[1], x[2:] - 1
+        slopes = [1e-5 + 2 * a - 2 * b, 4 * b**3 - 2 * a]
+        return 1e-5 * a + a * a - 2 * a * b + b**4 + rest @ rest, np.r_[slopes, 2 * rest]
 
-    result = minimize(fun, np.zeros(4), bounds=(0, None))
+    result = minimize(fun, np.r_[0, 0, np.ones(28)], jac=True, bounds=(0, None))
     assert result.success and result.fun == pytest.approx(-0.25, abs=1e-4)
 
 
@@ -396,6 +397,12 @@ def test_features_of_uneven_size_cost_little_more_than_even_ones():
         ).nfev
 
     assert cost(design * np.exp(0.7 * rng.standard_normal(300))) < 4 * cost(design)
+
+
+def test_a_straight_valley_is_not_followed_far_out():
+    problem = problems.xy_model(32, rng=3)
+    result = minimize(problem.value_and_grad, problem.x0, jac=True, rng=2)
+    assert result.success and len(result.escapes) == 1 and abs(result.x).max() < 30
 
 
 def test_memory_stays_within_sixty_vectors():

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._objective import Vector
-from .probes import Outcome, Prober, Ray
+from .probes import FIRST_DISTANCE, Outcome, Prober, Ray
 from .spectrum import Spectrum
+
+_FAR = 4.0  # times the variables' size
 
 
 class Flats(NamedTuple):
@@ -25,14 +27,14 @@ def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector]
     for direction in directions:
         downhill = -direction if float(prober.gradient @ direction) > 0 else direction
         rays: list[Ray] = []
+        first = FIRST_DISTANCE
         for side in (downhill, -downhill):
-            rays.append(
-                ray := prober.ray(side, min(rays[0].distance, 0.08) if level else rays[0].distance)
-                if rays
-                else prober.ray(side)
-            )
-            if ray.outcome is Outcome.RISES:
-                level, ray = False, prober.relax(ray, spectrum)
+            rays.append(ray := prober.ray(side, first))
+            first = min(ray.distance, 0.08) if ray.outcome is not Outcome.RISES or ray.distance > _FAR else ray.distance
+            level = level and ray.outcome is not Outcome.RISES
+            # So far along a straight valley, a rise shows only that the direction was not exact.
+            if ray.outcome is Outcome.RISES and not (decisive and ray.distance > _FAR):
+                ray = prober.relax(ray, spectrum)
                 if decisive and ray.outcome is Outcome.LEVEL:
                     return Flats(valley=ray.point.x - prober.point.x)
                 hidden = hidden or (ray.outcome is Outcome.RISES and prober.may_hide(ray))
@@ -46,7 +48,7 @@ def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector]
                 return Flats(ray._replace(outcome=Outcome.SLIDES)) if cut_short else Flats(one_sided=True)
         if rises and ends and ends[0].point.f <= prober.point.f + 2 * prober.threshold * (1 + ends[0].distance):
             one_sided |= rises[0].distance < ends[0].distance / 100
-        if decisive and len(ends) == 2:
+        if decisive and all(ray.outcome is Outcome.LEVEL or ray.distance > _FAR for ray in rays):
             break
         decisive = False
     return Flats(None, one_sided, level, hidden)

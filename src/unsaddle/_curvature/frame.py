@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .._descent import InverseHessian
-from .._objective import Array, Vector
+from .._objective import Array, Operator, Vector
 
 # Stretching a nearly flat direction further would magnify the error of the products with it.
 _LONGEST_STRETCH = 30.0
+# A long axis costs time in every product, and one that is stretched less than this saves none of them.
+_SLIGHT_STRETCH, _EVERY_AXIS_UP_TO = 1.6, 400
 
 
 class Frame(NamedTuple):
@@ -31,6 +33,31 @@ class Frame(NamedTuple):
         return (float(low) * min(1.0, self.stretches[0])) ** 2, (float(high) * max(1.0, self.stretches[-1])) ** 2
 
 
+class Chart:
+    """A frame on the directions that can move: those in the mask `movable` that `project` keeps."""
+
+    def __init__(self, frame: Frame, movable: Vector | None, project: Operator | None) -> None:
+        self.frame, self.project, self._movable = frame, project, movable
+
+    def restricted(self, v: Vector) -> Vector:
+        v = v if self._movable is None else v * self._movable
+        return self.project(v) if self.project else v
+
+    def stretched(self, v: Vector) -> Vector:
+        return v if self.frame.axes is None else self.restricted(self.frame.stretch(v))
+
+    def scaled(self, v: Vector) -> Vector:
+        return v if isinstance(self.frame.scale, float) else self.frame.scale * v
+
+    def direction(self, v: Vector) -> Vector:
+        """A vector of these coordinates, in the user's."""
+        return self.scaled(self.stretched(v))
+
+    def slopes(self, gradient: Vector) -> Vector:
+        """A gradient of the user's coordinates, in these."""
+        return self.stretched(self.restricted(self.scaled(gradient)))
+
+
 def frame_of(metric: InverseHessian) -> Frame:
     """The square root of what a descent has learnt of the inverse Hessian, on the span of its last steps."""
     if metric.seed is not None and metric.seed.ndim == 2:
@@ -45,4 +72,6 @@ def frame_of(metric: InverseHessian) -> Frame:
     values, rotation = np.linalg.eigh(metric.apply(basis / scale) / scale @ basis.T / metric.factor)
     if not values[0] > 0:
         return Frame(scale)
-    return Frame(scale, rotation.T @ basis, np.minimum(values**0.5, _LONGEST_STRETCH))
+    stretches = np.minimum(values**0.5, _LONGEST_STRETCH)
+    kept = (abs(np.log(stretches)) > np.log(_SLIGHT_STRETCH)) | (size <= _EVERY_AXIS_UP_TO)
+    return Frame(scale, rotation.T[kept] @ basis, stretches[kept]) if kept.any() else Frame(scale)

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from .._objective import Array, Vector, largest, norm
 from .dense import DenseHessian
-from .frame import Frame
+from .frame import Chart, Frame
 from .hessian import Hessian
+from .krylov_trial import KrylovTrial
 from .lanczos import Lanczos, overlap_quantile
-from .model import curvature_holds, newton_step
+from .model import newton_step
 from .scaling import UNEVEN, UNIT_MISMATCH, balance, spread
 from .setting import HTOL, NEGLIGIBLE_STEP
 from .spectrum import Newton, Spectrum, Trial
@@ -21,16 +22,8 @@ from .spectrum import Newton, Spectrum, Trial
 # A run that is not over after this many products is worth the few that a better scale, and their error, cost.
 _FIRST_STEPS = 8
 _ROW_SAMPLES = 6
-_CROWDED = 20.0
-_LONGEST_TRIAL, _BEND_STEPS = 0.01, 12
 _SEED_MATRIX_UP_TO = 400
 _SCALING_FAILED = 1e3  # a balanced Hessian has a norm near one
-
-
-class Correction(NamedTuple):
-    unit: Vector
-    curvature: float
-    share: float  # of the step that called for it
 
 
 class KrylovHessian:
@@ -56,12 +49,6 @@ class KrylovHessian:
             indices = np.flatnonzero(self.hessian.objective.vectors.host(movable))
             return DenseHessian(self.hessian, indices if len(indices) else np.zeros(1, int)).spectrum(movable)
         return KrylovSpectrum(self, movable)
-
-
-def _lengthened(step: Vector, unit: Vector, least: float, side: float) -> Vector:
-    """`step`, with its part along `unit` at least this long and of the sign of `side`."""
-    so_far = float(unit @ step)
-    return step + unit * (math.copysign(max(least, abs(so_far)), side) - so_far)
 
 
 class KrylovSpectrum(Spectrum):
@@ -92,10 +79,11 @@ class KrylovSpectrum(Spectrum):
         self._run(min(source.budget, _FIRST_STEPS))
 
     def _begin(self, frame: Frame) -> None:
+        self._chart = Chart(frame, self.movable, self.setting.domain.projector(self.point.x, frame.scale, self.movable))
         self._frame, self.scale, self.rescaled = frame, frame.scale, not frame.is_plain
         self.finite, self.size, self.lowest = True, 0.0, math.inf
-        self._flat, self._negative, self._settled, self._proven = False, False, False, -math.inf
-        self._project = self.setting.domain.projector(self.point.x, self.scale, self.movable)
+        self._flat, self._negative, self._settled = False, False, False
+        self._proven = -math.inf  # the level below which no eigenvalue lies, once Lanczos has shown that
         self._vector: Vector = None
         self._rows: Vector = 0.0  # the sum of the squares of the first products
         if not isinstance(self.scale, float):  # each variable's difference step follows its scale
@@ -108,36 +96,20 @@ class KrylovSpectrum(Spectrum):
         return self._lanczos_from(self.vectors.normal(self.setting.streams["lanczos"], self.objective.size))
 
     def _lanczos_from(self, start: Vector) -> Lanczos:
-        return Lanczos(self._product, self._restricted(start), self.vectors, self._project, self.dimension)
-
-    def _restricted(self, v: Vector) -> Vector:
-        v = v if self.movable is None else v * self.movable
-        return self._project(v) if self._project else v
-
-    def _stretched(self, v: Vector) -> Vector:
-        return v if self._frame.axes is None else self._restricted(self._frame.stretch(v))
-
-    def _scaled(self, v: Vector) -> Vector:
-        return v if isinstance(self.scale, float) else self.scale * v
-
-    def _direction(self, v: Vector) -> Vector:
-        return self._scaled(self._stretched(v))
-
-    def _slopes(self, gradient: Vector) -> Vector:
-        return self._stretched(self._restricted(self._scaled(gradient)))
+        return Lanczos(self._product, self._chart.restricted(start), self.vectors, self._chart.project, self.dimension)
 
     def _product(self, v: Vector) -> Vector:
-        product, steps = self.hessian(self._direction(v)), self._lanczos.steps
+        product, steps = self.hessian(self._chart.direction(v)), self._lanczos.steps
         if not steps:
             self._first_product = product
-        product = self._restricted(self._scaled(product))
+        product = self._chart.restricted(self._chart.scaled(product))
         if steps < _ROW_SAMPLES:
             self._rows = self._rows + product * product
-        return self._stretched(product)
+        return self._chart.stretched(product)
 
     def _curvature_along(self, direction: Vector) -> tuple[float, float]:
         """The curvature, and the length of the product, along a direction in the user's units."""
-        direction = self._scaled(self._restricted(direction / self.scale))
+        direction = self._chart.scaled(self._chart.restricted(direction / self.scale))
         if not norm(direction) > 0:
             return 0.0, 0.0
         direction = direction / norm(direction)
@@ -241,7 +213,7 @@ class KrylovSpectrum(Spectrum):
         return self._vector
 
     def _lowest_so_far(self) -> tuple[Vector, float]:
-        direction = self._direction(self._ritz_vector())
+        direction = self._chart.direction(self._ritz_vector())
         length = norm(direction)
         return direction / length, self.lowest / length**2
 
@@ -251,7 +223,7 @@ class KrylovSpectrum(Spectrum):
         return self._lowest_so_far()
 
     def escape_direction(self) -> tuple[Vector, float]:
-        if not self._sharpen_vector(0.1, extra_steps=1) and self._project is None:
+        if not self._sharpen_vector(0.1, extra_steps=1) and self._chart.project is None:
             # Where neighbours pull each other along, as in a field, the lowest mode has one sign (Perron) and a
             # rough vector has domains, whose walls take a descent long to remove.
             direction, curvature = self._lowest_so_far()
@@ -263,7 +235,7 @@ class KrylovSpectrum(Spectrum):
         return self._lowest_so_far()
 
     def flat_directions(self) -> Iterator[Vector]:
-        yield self._direction(self._ritz_vector())
+        yield self._chart.direction(self._ritz_vector())
         if self.lowest > max(1e-6 * self.size, 3 * self.error):  # merely weak: no eigenspace to explore
             return
         for _ in range(6 if self._lanczos.steps < 10 else 2):
@@ -271,7 +243,7 @@ class KrylovSpectrum(Spectrum):
             while other.steps < self._lanczos.steps and not other.exhausted:
                 other.step()
             if other.finite:
-                yield self._direction(other.combine(other.ritz(0).coefficients))
+                yield self._chart.direction(other.combine(other.ritz(0).coefficients))
 
     def flat_part(self, direction: Vector, valley: Vector | None) -> Vector:
         if self.all_flat:
@@ -280,7 +252,7 @@ class KrylovSpectrum(Spectrum):
         return unit * float(unit @ direction)
 
     def apply(self, v: Vector) -> Vector:
-        return self._product(self._restricted(v))
+        return self._product(self._chart.restricted(v))
 
     def _krylov_model(self, v: Vector, accuracy: float, most_steps: int) -> tuple[Lanczos, Array, Array]:
         """Lanczos from `v` until a solve is accurate: the run, its Ritz values and its Ritz coefficients."""
@@ -298,7 +270,7 @@ class KrylovSpectrum(Spectrum):
         return np.maximum(abs(values), max(3 * self.error, 1e-7 * self.size) or 1.0)
 
     def solve(self, v: Vector, accuracy: float = 1e-5, most_steps: int = 500) -> Vector:
-        v = self._restricted(v)
+        v = self._chart.restricted(v)
         if not norm(v) > 0:
             return v
         run, values, basis = self._krylov_model(v, accuracy, most_steps)
@@ -309,7 +281,7 @@ class KrylovSpectrum(Spectrum):
         return isinstance(ratios, float) or float(ratios.max()) < 10 * float(ratios.min())
 
     def newton(self, estimate: Newton | None) -> Newton:
-        slopes = self._slopes(self.residual)
+        slopes = self._chart.slopes(self.residual)
         slope, noise = norm(slopes), self.slope_noise()
         if slope <= noise * math.sqrt(self.dimension) or self.size <= 9 * self.error:
             return Newton(0 * slopes, 0.0)
@@ -321,19 +293,21 @@ class KrylovSpectrum(Spectrum):
                     return Newton(along * direction, curvature * along**2 / 2)
             # No Newton step gains less than this one. It shows a variable that the descent has not felt.
             least = slope**2 / (2 * self.size)
-            return Newton(self._direction(slopes / -self.size), least) if least > estimate.gain else estimate
+            return Newton(self._chart.direction(slopes / -self.size), least) if least > estimate.gain else estimate
         run, values, basis = self._krylov_model(slopes, 1e-3, max(20, self._lanczos.steps))
         resolution = max(3 * self.error, (1e-12 if self.hessian.exact else 1e-7) * self.size)
         step, gain = newton_step(values, slope * basis[0], abs(values) <= HTOL * self.size, resolution, noise)
-        return Newton(self._direction(run.combine(basis @ step)), float(gain))
+        return Newton(self._chart.direction(run.combine(basis @ step)), float(gain))
 
     def confirm(self) -> bool:
         if not self._error_known:
             hessian, lanczos = self.hessian, self._lanczos
             unchecked = hessian.exact and not hessian.checked
-            self.error = norm(self._slopes(hessian.error(self._direction(lanczos.start), self._first_product)))
+            self.error = norm(
+                self._chart.slopes(hessian.error(self._chart.direction(lanczos.start), self._first_product))
+            )
             if unchecked:
-                if not hessian.accepts_exact(self.error, norm(self._slopes(self._first_product))):
+                if not hessian.accepts_exact(self.error, norm(self._chart.slopes(self._first_product))):
                     return False
                 self.error = 0.0
             self._error_known = True
@@ -348,85 +322,13 @@ class KrylovSpectrum(Spectrum):
     def try_model(self, newton: Vector) -> Trial:
         if self.size <= 9 * self.error:
             return Trial(True, True)
-        amplitude = max(self.shortest_trial(), 0.5 * largest(newton / self.scale))
-        step = self._scaled(self._restricted(amplitude * self.setting.signs())) + 16 * newton
-        lanczos, unit, curvature = self._lanczos, None, math.inf
-        if not self._flat and (lanczos.steps <= lanczos.kept or self._vector is not None):
-            unit, curvature = self._lowest_so_far()
-            # No Newton step is given where a loose gtol leaves it too long for any model to hold.
-            along = -float(unit @ self.residual) / curvature * (largest(newton) > 0)
-            softness = (self.size / self.lowest) ** 0.25
-            least = max(8 * abs(along), softness * amplitude / largest(unit / self.scale))
-            step = _lengthened(step, unit, least, along)
-        step, miss, expected, agree = self._miss(step)
-        suspect = self.missed_rows(step, miss, expected, amplitude)
-        if suspect is not None and (self._flat or not math.isfinite(largest(suspect) + largest(miss))):
-            return Trial(True, agree, suspect)
-        # The miss also matters if Newton's correction for it is a good part of the step (Kantorovich).
-        correction = self._correction(step, miss, 0.03, accuracy=0.1, most_steps=lanczos.steps * (not self._flat))
-        weak = [correction.unit] if correction and correction.share > 0.25 else []
-        # A soft direction may be a flat one that scaling has made to look ordinary.
-        if unit is not None and (
-            curvature < HTOL * self._user_size or not self._holds(unit, curvature, step, miss / self.scale)
-        ):
-            weak.append(unit)
-        if not (largest(newton) > 0 and self.lowest > max(0.1 * HTOL * self.size, 3 * self._margin)):
-            return Trial(True, agree, suspect, weak)
-        if self._flat or not self._bends(correction):
-            correction = self._correction_past_soft_directions()
-            correction = correction if self._bends(correction) else None
-        return Trial(True, agree, suspect, weak, correction and correction.unit)
-
-    def _miss(self, step: Vector) -> tuple[Vector, Vector, Vector, bool]:
-        """The step as taken, by how much the scaled slopes missed their expected change, that change, and whether
-        the value matched.
-        """
-        step, change, agree = self.take(step)
-        expected = self.setting.domain.tangent(self.point.x, self.hessian(step))
-        return step, self._restricted(self._scaled(change - expected)), self._scaled(expected), agree
-
-    def _holds(self, unit: Vector, curvature: float, step: Vector, miss: Vector) -> bool:
-        length, noise = float(unit @ step), self.slope_noise() * norm(unit / self.scale)
-        return bool(curvature_holds(curvature, length, 0.0, float(unit @ miss), noise))
-
-    def _correction(
-        self, step: Vector, miss: Vector, least_share: float, accuracy: float, most_steps: int
-    ) -> Correction | None:
-        """Newton's correction for `miss`, if it is more than this share of `step`. Without steps, its shortest."""
-        slopes, length = self._stretched(miss * (abs(miss) > 4 * self.slope_noise())), largest(step / self.scale)
-        solution = slopes / (self.lowest if most_steps else self.size)
-        if most_steps and largest(self._stretched(solution)) > least_share * length:  # even at its longest
-            solution = self.solve(slopes, accuracy, most_steps)
-        if not (longest := largest(self._stretched(solution))) > least_share * length:
-            return None
-        direction = self._direction(solution)
-        return Correction(
-            direction / norm(direction), float(solution @ slopes) / norm(direction) ** 2, longest / length
-        )
-
-    def _correction_past_soft_directions(self) -> Correction | None:
-        """Among many soft directions a descent's own Newton step falls far short, and no Ritz vector picks one out.
-
-        But a gradient step that suits the lowest curvature passes the Newton point in all of them.
-        """
-        if self.size < _CROWDED * self.lowest and not self.rescaled:
-            return None
-        step = self._direction(self._slopes(self.residual)) * (-8 / self.lowest)
-        step, miss, _, _ = self._miss(step / max(1.0, largest(step / self.hessian.lengths) / _LONGEST_TRIAL))
-        return self._correction(step, miss, 0.003, accuracy=0.02, most_steps=_BEND_STEPS)
-
-    def _bends(self, correction: Correction | None) -> bool:
-        """Whether the curvature along a correction gives out before the slope does, as beside an inflection.
-
-        In a mixed step the other directions dilute that. This one goes uphill, where a cubic term adds to the wall of
-        a curved valley and cannot cancel it.
-        """
-        if correction is None:
-            return False
-        unit, curvature, _ = correction
-        along, least = 24 * float(unit @ self.residual) / curvature, self.shortest_trial() / largest(unit / self.scale)
-        step, change, _ = self.take(unit * math.copysign(max(abs(along), least), along))
-        return not self._holds(unit, curvature, step, change - curvature * step)
+        lanczos = self._lanczos
+        at_hand = not self._flat and (lanczos.steps <= lanczos.kept or self._vector is not None)
+        softest = self._lowest_so_far() if at_hand else None
+        trial = KrylovTrial(self, self._chart, self.solve).run(newton, softest, lanczos.steps)
+        if softest and softest[1] < HTOL * self._user_size:  # it may be flat, and scaled up to look ordinary
+            return trial._replace(weak=[*trial.weak, softest[0]])
+        return trial
 
     def curves_up(self) -> bool:
         lanczos, level = self._lanczos, max(HTOL * self.size, 3 * self.error)
@@ -439,7 +341,7 @@ class KrylovSpectrum(Spectrum):
         highest = self._lanczos.ritz(-1)
         if highest.value < -max(HTOL * self.size, 3 * self.error):
             return []
-        return [self._direction(self._lanczos.combine(highest.coefficients))]
+        return [self._chart.direction(self._lanczos.combine(highest.coefficients))]
 
     def within_tolerance(self) -> bool:
         return self._settled

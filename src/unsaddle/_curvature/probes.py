@@ -10,7 +10,7 @@ from .setting import NEGLIGIBLE_STEP, Setting
 from .spectrum import Spectrum
 
 # Distances are shares of the variables' size.
-_NEAREST, _FIRST, _FARTHEST = 1e-9, 1e-2, 1e4
+_NEAREST, FIRST_DISTANCE, _FARTHEST = 1e-9, 1e-2, 1e4
 # A change this many times the noise may have stepped over an earlier one of the other sign.
 _TOO_VISIBLE = 1e4
 _RELAXING_GRADIENTS = 30
@@ -109,7 +109,7 @@ class Prober:
             return Outcome.RISES, clarity
         return Outcome.LEVEL, 0.0
 
-    def ray(self, direction: Vector, distance: float = _FIRST, *, first_rise: bool = False) -> Ray:
+    def ray(self, direction: Vector, distance: float = FIRST_DISTANCE, *, first_rise: bool = False) -> Ray:
         """Search along `direction` for the nearest visible change; with `first_rise`, any rise ends the search."""
         unit, reach = self.unit(direction)
         level, seen = Ray(Outcome.BLOCKED, 0.0, self.point), None
@@ -128,7 +128,9 @@ class Prober:
             else:
                 level = Ray(outcome, distance, probe)
             if seen is None:
-                distance = min((8 if distance < 0.5 else 128) * distance, reach)
+                # Far out only a plateau is searched step by step. A flat direction is merely followed to its end.
+                plateau = self.spectrum is None or self.spectrum.all_flat
+                distance = min(reach, 8 * distance if distance < 0.5 else 128 * distance if plateau else math.inf)
             elif seen.distance <= max(4 * level.distance, _NEAREST):
                 break
             elif level.distance:
@@ -196,7 +198,7 @@ class Prober:
     def descend_from_rise(self, direction: Vector, spectrum: Spectrum) -> Ray | None:
         """Descend from where `direction` has clearly risen: a curved valley's fall may show only there."""
         (x, f, _), (unit, reach), noise = self.point, self.unit(direction), self.objective.noise(self.point.f)
-        distance, clear = _FIRST, max(_TOO_VISIBLE * noise, 1e-6 * (self.objective.first_value - f))
+        distance, clear = FIRST_DISTANCE, max(_TOO_VISIBLE * noise, 1e-6 * (self.objective.first_value - f))
         while distance < min(reach, 1.0) and self.at(unit, distance).f - f < clear:
             distance *= 2
         start = self.objective.evaluate(self.domain.project(x + min(distance, reach) * unit))
