@@ -405,6 +405,13 @@ def test_a_straight_valley_is_not_followed_far_out():
     assert result.success and len(result.escapes) == 1 and abs(result.x).max() < 30
 
 
+@pytest.mark.parametrize("factor", [1e-10, 1.0, 1e10])
+def test_a_quartic_minimum_at_zero_is_not_chased_to_the_end_of_the_float_range(factor):
+    units = np.array([1e3, 1e-2, 1.0])
+    result = minimize(lambda x: factor * ((z := x * units)[0] ** 4 + z[1] ** 2 + z[2] ** 4), 1 / units, maxfev=8000)
+    assert result.success and abs(result.x * units).max() < 1e-3
+
+
 def test_memory_stays_within_sixty_vectors():
     problem = problems.phi4((500, 500), stiffness=0.05)
     tracemalloc.start()

@@ -268,7 +268,11 @@ class Prober:
             return False
         near = [abs(self.at(unit, share * size).f - f) for share in (0.05, -0.05)]
         mattered = min(behind, max(self.objective.first_value - f, 0.0))  # a steep wall behind is no measure
-        return max(near) <= 2 * self.threshold + 1e-8 * mattered
+        if not max(near) <= 2 * self.threshold + 1e-8 * mattered:
+            return False
+        # Under noise the floor of x⁴ is level too, but its two walls are alike.
+        walls = [self.at(unit, share * size).f - f for share in (0.3, -0.3)]
+        return not 10 * self.threshold < max(walls) < 10 * min(walls)
 
     def stride(self, start: Point) -> Point:
         """The lowest point found by going on, in growing steps, through the lower point `start`."""

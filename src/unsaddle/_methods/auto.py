@@ -24,6 +24,7 @@ _LOOK_PRODUCTS, _SYMMETRY_PRODUCTS = 6, 8
 _FIRST_SCALE_STEPS, _MILD_SCALE_STEPS = 25, 60
 _NEARLY_OVER = 1e-7  # the expected gain, as a share of the drop so far
 _DAMPING = 0.3
+_DEEPEST_VALLEY = 1e-18  # as a share of the whole drop
 _NEVER_STALLED = (math.inf, math.inf, 0)
 _ENDLESS_VALLEY = (
     "the objective keeps falling, ever so slightly, along a flat valley, so its minimum may lie at infinity. "
@@ -48,6 +49,7 @@ class Auto:
         if self.examiner.goes_dense(0):  # a few variables converge so fast that another digit is nearly free
             self.legs.finesse = 100.0
         self.stalls = self.refusals = self.slides = self.valleys = 0
+        self.valley_value = math.inf  # where the last valley was entered
         self.stalled_at: tuple[float, float, int] = _NEVER_STALLED  # value, gradient, remedies tried
         self._use_cheap_gradients()
 
@@ -239,7 +241,7 @@ class Auto:
         if finding.kind is not Kind.MINIMUM or self.setting.gtol is not None or self.valleys >= _MOST_VALLEYS:
             return False
         spectrum = finding.spectrum
-        if not (finding.degenerate and spectrum):
+        if not (finding.degenerate and spectrum and finding.point.f < self.valley_value):
             return False
         # Differences of values are too coarse to show the slope, but a value this near zero leaves room for one.
         near_zero = (
@@ -247,7 +249,9 @@ class Auto:
         )
         if not (spectrum.slopes_along_flat() or (near_zero and self.objective.differences and not self.valleys)):
             return False
-        self.legs.reference, self.valleys, self.stalled_at = finding.point.f, self.valleys + 1, _NEVER_STALLED
+        # Without a floor, a minimum such as that of x⁴ would be chased to the end of the float range.
+        self.legs.reference = finding.point.f + _DEEPEST_VALLEY * (self.legs.origin.f - finding.point.f)
+        self.valleys, self.valley_value, self.stalled_at = self.valleys + 1, finding.point.f, _NEVER_STALLED
         self.descent.move_to(finding.point)
         return True
 
