@@ -91,7 +91,8 @@ def covariance(
 
     A variable on a bound is held there, and has NaN. So has one that a flat direction moves, since the data do not
     determine it. Directions from `invariant` or off the `manifold` are left out, which gives the pseudo-inverse.
-    A point that another optimizer left within 0.001 of the least value is first taken to the minimum.
+    A point that another optimizer left within 0.001 of the least value, or within a few dozen roundings of it, is
+    first taken to the minimum.
 
     Raises
     ------

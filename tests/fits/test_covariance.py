@@ -200,6 +200,16 @@ def test_a_loosely_converged_point_is_taken_to_the_minimum():
     assert found.estimates == pytest.approx([MEAN, WIDTH], rel=1e-5)
 
 
+def test_a_point_within_a_few_roundings_of_the_least_value_is_close_enough():
+    def fun(p):
+        return 3000 + p @ p / 2, p
+
+    x = np.float32([0.1, 0.05])  # 0.006 above the minimum, where float32's steps are 0.00024
+    assert unsaddle.covariance(fun, x, jac=True).stderr == pytest.approx(1, rel=1e-4)
+    with pytest.raises(ValueError, match="not stationary"):
+        unsaddle.covariance(fun, np.float64(x), jac=True)
+
+
 def test_declared_noise_costs_digits_and_no_more():
     rng = np.random.default_rng(2)
 
