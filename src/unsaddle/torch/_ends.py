@@ -112,7 +112,7 @@ def find_ends(setting: Setting, x: Vector, share: float, floor: float, runners_u
     with trusted_hessian(setting, x) as hessian:
         objective, vectors = hessian.objective, hessian.objective.vectors
         basis = _Basis(hessian, vectors, objective.size)
-        start = vectors.array(setting.streams["lanczos"].standard_normal(objective.size))
+        start = vectors.normal(setting.streams["lanczos"], objective.size)
         lanczos = Lanczos(basis.product, start, vectors, basis.project)
         needed = -math.log(overlap_quantile(FAILURE_PROBABILITY, objective.size))
         pairs: dict[int, Ritz] = {}
