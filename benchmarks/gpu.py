@@ -42,7 +42,7 @@ def step_rows() -> Iterator[tuple[str, ...]]:
 
 
 def convolutional() -> nn.Module:
-    """1.3 million parameters, which read the digits as images."""
+    """1.2 million parameters, which read the digits as images."""
     layers = [nn.Unflatten(1, (1, 8, 8)), nn.Conv2d(1, 128, 3), nn.GELU(), nn.Conv2d(128, 128, 3), nn.GELU()]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(2048, 512), nn.GELU(), nn.Linear(512, 10))
 

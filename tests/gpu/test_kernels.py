@@ -1,9 +1,9 @@
-"""Noise, steps and sums on CUDA against the CPU's, which tests/torch/test_noise.py holds to the reference formula."""
+"""The Triton kernels against the CPU's, which tests/torch/test_noise.py holds to the reference formula."""
 
 import pytest
 import torch
 
-from unsaddle.torch import NoisySGD
+from unsaddle.torch import NoisySGD, _cuda
 from unsaddle.torch._entries import sums
 from unsaddle.torch._kernel import CHUNK
 from unsaddle.torch._noise import Purpose, normal, portable_normal, stream
@@ -12,8 +12,13 @@ CPU = torch.device("cpu")
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 
 
-@pytest.fixture
-def device(cuda):
+@pytest.fixture(params=["triton", "plain"])
+def device(request, cuda, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(_cuda, "kernels", lambda device: None)
+    else:
+        pytest.importorskip("triton")
+        assert _cuda.kernels(cuda)
     return cuda
 
 
@@ -95,6 +100,16 @@ def test_nothing_beside_a_tensor_is_written(device, dtype):
     assert memory.count_nonzero() == len(x)
 
 
+def test_positions_go_beyond_32_bits(cuda):
+    if torch.cuda.mem_get_info(cuda)[0] < 2**35:
+        pytest.skip("needs 32 GiB")
+    x = torch.zeros(2**32 + 3000, dtype=torch.float16, device=cuda, requires_grad=True)
+    x.grad = torch.zeros_like(x)
+    NoisySGD([x], lr=1, noise=1, seed=0).step()
+    expected = normal(stream(0, Purpose.GRADIENT, 1, 0), 2**32 // CHUNK, 3000, CPU)
+    torch.testing.assert_close(-x.detach()[2**32 :].float().cpu(), expected, rtol=1e-3, atol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [*FLOATS, torch.complex64])
 def test_sums_are_those_of_the_cpu(device, dtype):
     def found(on):
@@ -105,3 +120,30 @@ def test_sums_are_those_of_the_cpu(device, dtype):
         return torch.tensor(sums(pairs), dtype=torch.float64)
 
     torch.testing.assert_close(found(device), found(CPU), rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_step_of_many_tensors_is_one_launch_and_no_wait(cuda, dtype):
+    pytest.importorskip("triton")
+    tensors = [torch.ones(size, dtype=dtype, device=cuda, requires_grad=True) for size in range(1, 9000, 30)]
+    optimizer = NoisySGD(tensors, 0.1, momentum=0.9)
+    for tensor in tensors:
+        tensor.grad = torch.ones_like(tensor)
+    optimizer.step()
+    tensors[0].grad = torch.ones_like(tensors[0])  # at a new address
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            optimizer.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+    names = [event.name for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    assert [name for name in names if not name.startswith(("Memcpy", "Optimizer"))] == ["noisy_update"]
+
+
+def test_a_triton_that_cannot_compile_gives_a_warning_and_no_kernels(cuda, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setattr("unsaddle.torch._triton.fill_normal", None)
+    with pytest.warns(UserWarning, match="Triton does not work"):
+        assert _cuda.kernels.__wrapped__(cuda) is None

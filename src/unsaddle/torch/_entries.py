@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from unsaddle.torch import _kernel
+from unsaddle.torch import _cuda, _kernel
 
 
 def real(tensor: Tensor) -> Tensor:
@@ -31,11 +31,13 @@ def sums(pairs: Sequence[tuple[Tensor, Tensor | None]]) -> list[tuple[float, flo
     In float64: replicas must agree on the result, and a small loss's gradient has squares below float32's range.
     """
     for tensor, origin in pairs:
-        if origin is not None and origin.shape != tensor.shape:  # the kernel checks no bounds
+        if origin is not None and origin.shape != tensor.shape:  # the kernels check no bounds
             raise ValueError(f"the loaded state has shape {origin.shape}, but its parameter {tensor.shape}")
-    found: dict[int, tuple[float, float]] = {}
+    found = _cuda.sums(pairs)
     waiting: dict[torch.device, dict[int, Tensor]] = {}
     for place, (tensor, origin) in enumerate(pairs):
+        if place in found:
+            continue
         vector = flat(tensor.coalesce().values() if tensor.is_sparse else tensor)
         origin = None if origin is None else flat(origin)
         if vector.is_cpu:
@@ -48,6 +50,6 @@ def sums(pairs: Sequence[tuple[Tensor, Tensor | None]]) -> list[tuple[float, flo
 
 
 def portable_sums(vector: Tensor, origin: Tensor | None) -> Tensor:
-    """Compute what the kernel does in operations that any device has."""
+    """Compute what the kernels do in operations that any device has."""
     vector = (vector if origin is None else vector - origin).to(torch.float32 if vector.is_mps else torch.float64)
     return torch.stack([vector.sum(), vector @ vector])

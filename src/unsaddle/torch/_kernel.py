@@ -1,7 +1,7 @@
 """Counter-based Gaussian noise, fused with the SGD update in one pass over memory.
 
 Two hashes of a counter feed the Box-Muller transform. Its logarithm, sine and cosine are polynomials, because LLVM
-vectorises only a loop without calls and branches. `_noise.normal` is the same formula in plain torch operations.
+vectorises only a loop without calls and branches. `_noise.portable_normal` is the same formula in plain torch.
 The kernels are serial: Numba's threads would override torch's thread count and kill forked children.
 """
 
@@ -12,7 +12,9 @@ from typing import Any
 import numba
 import numpy as np
 from numba.extending import intrinsic
-from numpy import float32, int32, uint32, uint64
+from numpy import float32, int32, int64, uint32, uint64
+
+Stream = tuple[int, int, int, int]  # seed, purpose, step and tensor
 
 CHUNK = 1 << 20  # positions that share their keys
 BLOCK = 256  # positions drawn at once: first the cosines, then the sines
@@ -37,12 +39,18 @@ def _split_mix(state: Any, word: Any) -> Any:
 
 
 @_compile
-def chunk_keys(stream: tuple[int, int, int, int], chunk: int) -> tuple[Any, Any, Any]:
-    """Hash a stream and the number of a chunk to three 32-bit keys."""
+def step_key(stream: Stream) -> Any:
+    """Hash what all the tensors' streams of one step share to a signed 64-bit word."""
     state = uint64(0)
-    for word in stream:
+    for word in stream[:3]:
         state = _split_mix(state, word)
-    state = _split_mix(state, chunk)
+    return int64(state)
+
+
+@_compile
+def chunk_keys(stream: Stream, chunk: int) -> tuple[Any, Any, Any]:
+    """Hash a stream and the number of a chunk to three 32-bit keys."""
+    state = _split_mix(_split_mix(uint64(step_key(stream)), stream[3]), chunk)
     return uint32(state), uint32(state >> uint64(32)), uint32(_split_mix(state, 0))
 
 
@@ -103,7 +111,7 @@ def _fill(block: Any, keys: tuple[Any, Any, Any], start: int) -> None:
 
 
 @_compile
-def fill_normal(out: Any, stream: tuple[int, int, int, int], chunk: int) -> None:
+def fill_normal(out: Any, stream: Stream, chunk: int) -> None:
     """Fill `out`, a whole number of blocks long, with the beginning of a chunk."""
     keys = chunk_keys(stream, chunk)
     for start in range(0, out.size, BLOCK):
@@ -111,9 +119,7 @@ def fill_normal(out: Any, stream: tuple[int, int, int, int], chunk: int) -> None
 
 
 @_compile
-def noisy_update(
-    weights: Any, gradient: Any, velocity: Any, stream: tuple[int, int, int, int], settings: tuple[float, ...]
-) -> None:
+def noisy_update(weights: Any, gradient: Any, velocity: Any, stream: Stream, settings: tuple[float, ...]) -> None:
     """Take a step of noisy SGD on flat arrays of one float type. Without momentum, `velocity` is None."""
     number = weights.dtype.type
     lr, noise, momentum, decay = number(settings[0]), number(settings[1]), number(settings[2]), number(settings[3])

@@ -8,10 +8,10 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from unsaddle.torch import _cuda
 from unsaddle.torch._entries import flat, real
-from unsaddle.torch._kernel import BLOCK, CHUNK, MULTIPLIERS, chunk_keys, fill_normal
+from unsaddle.torch._kernel import BLOCK, CHUNK, MULTIPLIERS, Stream, chunk_keys, fill_normal
 
-Stream = tuple[int, int, int, int]
 _LOW_BITS = 0xFFFFFFFF
 
 
@@ -32,6 +32,8 @@ def stream(seed: int, purpose: Purpose, step: int, tensor: int) -> Stream:
 
 def normal(source: Stream, chunk: int, count: int, device: torch.device) -> Tensor:
     """Return the first `count` standard normal numbers of a chunk, as float32."""
+    if _cuda.kernels(device):
+        return _cuda.normal(source, chunk, count, device)
     padded = -(-count // BLOCK) * BLOCK
     if device.type != "cpu":
         return portable_normal(source, chunk, padded, device)[:count]

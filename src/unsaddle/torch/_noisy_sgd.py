@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from unsaddle.torch import _state
+from unsaddle.torch import _cuda, _state
 from unsaddle.torch._entries import flat
-from unsaddle.torch._kernel import noisy_update
-from unsaddle.torch._noise import Purpose, Stream, editing, stream, with_noise
+from unsaddle.torch._kernel import Stream, noisy_update
+from unsaddle.torch._noise import Purpose, editing, stream, with_noise
 
 
 class NoisySGD(Optimizer):
@@ -102,29 +102,37 @@ class NoisySGD(Optimizer):
             run["noise_seed"] = _state.rank_zeros_seed(run["noise_seed"], run)
         # Distributed checkpoints take a step at lr=0 to make the state, which must leave no trace.
         run["noise_step"] += any(group["lr"] != 0 for group in self.param_groups)
-        seed, step = run["noise_seed"], run["noise_step"]
-        written = []
-        for index, group, parameter in _state.numbered(self.param_groups):
-            if (gradient := parameter.grad) is None:
-                continue
-            lr, momentum = float(group["lr"]), float(group["momentum"])
-            settings = (lr, float(group["noise"]) if lr else 0.0, momentum, float(group["weight_decay"]))
-            velocity = self._velocity(parameter) if momentum else None
+        first = 0
+        for group in self.param_groups:
+            self._update_group(group, first, run["noise_seed"], run["noise_step"])
+            first += len(group["params"])
+
+    def _update_group(self, group: _state.Group, first: int, seed: int, step: int) -> None:
+        lr, momentum = float(group["lr"]), float(group["momentum"])
+        settings = (lr, float(group["noise"]) if lr else 0.0, momentum, float(group["weight_decay"]))
+        jobs = [
+            (index, parameter, gradient, self._velocity(parameter) if momentum else None)
+            for index, parameter in enumerate(group["params"], first)
+            if (gradient := parameter.grad) is not None
+        ]
+        if lr:
+            torch.autograd.graph.increment_version([job[1] for job in jobs])  # autograd sees no kernel's writes
+        if lr and jobs and jobs[0][1].is_cuda:
+            streams = stream(seed, Purpose.GRADIENT, step, 0), stream(seed, Purpose.GRADIENT_ROUNDING, step, 0)
+            jobs = _cuda.noisy_update(jobs, *streams, settings)
+        for index, parameter, gradient, velocity in jobs:
             source = stream(seed, Purpose.GRADIENT, step, index)
             if lr and _kernel_ready(parameter, gradient, velocity):
                 flat_velocity = None if velocity is None else velocity.numpy().ravel()
                 weights = parameter.detach().numpy().ravel()
                 noisy_update(weights, gradient.detach().numpy().ravel(), flat_velocity, source, settings)
-                written.append(parameter)
                 continue
             rounding = stream(seed, Purpose.GRADIENT_ROUNDING, step, index) if settings[1] else None
             with (
                 editing(parameter, rounding) if lr else nullcontext(flat(parameter).clone()) as vector,
                 nullcontext() if velocity is None else editing(velocity) as velocity_vector,
             ):
-                update = fused_update if parameter.is_cpu else portable_update
-                update(vector, flat(gradient), velocity_vector, source, settings)
-        torch.autograd.graph.increment_version(written)  # autograd does not see writes through NumPy
+                fused_update(vector, flat(gradient), velocity_vector, source, settings)
 
     def _velocity(self, parameter: Tensor) -> Tensor:
         state = self.state[parameter]
@@ -153,8 +161,12 @@ def _kernel_ready(parameter: Tensor, gradient: Tensor, velocity: Tensor | None) 
 def fused_update(
     weights: Tensor, gradient: Tensor, velocity: Tensor | None, source: Stream, settings: tuple[float, ...]
 ) -> None:
-    """Update flat CPU tensors in one pass."""
-    noisy_update(weights.numpy(), gradient.numpy(), None if velocity is None else velocity.numpy(), source, settings)
+    """Update flat tensors, of float32 at the least, in one pass if their device has a kernel."""
+    if weights.is_cpu:
+        flat_velocity = None if velocity is None else velocity.numpy()
+        noisy_update(weights.numpy(), gradient.numpy(), flat_velocity, source, settings)
+    elif _cuda.noisy_update([(source[3], weights, gradient, velocity)], source, source, settings):
+        portable_update(weights, gradient, velocity, source, settings)
 
 
 def portable_update(
