@@ -130,7 +130,7 @@ def _compiled_update(constants: tuple[Any, ...], device: torch.device) -> Any:
 def noisy_update(jobs: list[Job], source: Stream, rounding: Stream, settings: tuple[float, ...]) -> list[Job]:
     """Take a step of noisy SGD, and return the jobs that are left undone. The streams may be those of any tensor."""
     device = jobs[0][1].device
-    if not (module := kernels(device)):
+    if not kernels(device):
         return jobs
     card, left = device.index, []
     row_major: dict[torch.dtype, list[int]] = defaultdict(list)
