@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._objective import Array, Vector, norm
+from .._objective import Array, Vector, norm, ratio
 from .hessian import Hessian
 from .model import curvature_holds, newton_step, trial_step
 from .setting import HTOL
@@ -27,16 +27,17 @@ def equilibrate(matrix: Array, errors: Array) -> Array:
     """The scale of each variable that brings the largest entry of each row near one. A batch axis may lead."""
     sizes = abs(matrix) + _DISTRUST * errors
     diagonal = sizes.diagonal(0, -2, -1)
-    scale = np.where((diagonal > 0).all(-1, keepdims=True), diagonal, 1.0) ** -0.5
+    full = np.count_nonzero(diagonal) == diagonal.size  # then no row is empty
+    scale = (diagonal if full else np.where((diagonal > 0).all(-1, keepdims=True), diagonal, 1.0)) ** -0.5
     for _ in range(30):
         rows = (sizes * scale[..., None, :]).max(-1) * scale
-        empty = rows == 0
-        rows[empty] = 1.0
-        uneven = ((rows > 2) | (rows < 0.5)).any(-1, keepdims=True)
-        if not uneven.any():
+        if not full:
+            rows[empty := rows == 0] = 1.0
+        uneven = abs(rows - 1.25) > 0.75
+        if not np.count_nonzero(uneven):
             break
-        scale = np.where(uneven, scale / np.sqrt(rows), scale)
-    if empty.any():  # a variable without curvature gets the scale of the softest one that has some
+        scale = np.where(uneven.any(-1, keepdims=True), scale / np.sqrt(rows), scale)
+    if not full and empty.any():  # a variable without curvature gets the scale of the softest one that has some
         softest = np.where(empty, 0.0, scale).max(-1, keepdims=True)
         scale = np.where(empty & (softest > 0), softest, scale)
     return scale
@@ -47,7 +48,8 @@ def balanced(raw: Array, noise: Any = 0.0) -> tuple[Array, Array, Any, Any]:
     that scale, and whether some row is noisy. A batch axis may lead. Errors below the known `noise` of each entry are
     chance, and do not sway the scale.
     """
-    matrix, errors = (raw + raw.swapaxes(-1, -2)) / 2, abs(raw - raw.swapaxes(-1, -2)) / 2
+    matrix = (raw + raw.swapaxes(-1, -2)) / 2
+    errors = abs(raw - matrix)
     scale = equilibrate(matrix, np.maximum(errors, noise))
     rows = (abs(matrix) * scale[..., None, :]).max(-1) * scale
     errors = errors * scale[..., None, :] * scale[..., None]
@@ -62,13 +64,12 @@ class DenseHessian:
     def __init__(self, hessian: Hessian, indices: Array) -> None:
         self.hessian, self.indices = hessian, indices
         raw = hessian.matrix(indices)
-        self.finite = bool(np.isfinite(raw).all())
-        raw = raw if self.finite else np.zeros_like(raw)
-        noise = hessian.entry_noise(indices) if hessian.noisy else 0.0
+        noise: Any = hessian.entry_noise(indices) if hessian.noisy else 0.0
         if not hessian.exact and hessian.own_errors is not None:
             noise = np.diag(hessian.objective.vectors.host(hessian.own_errors)[indices])
-        if not np.isfinite(noise).all():
-            self.finite, raw, noise = False, np.zeros_like(raw), 0.0
+        self.finite = np.count_nonzero(np.isfinite(raw + noise)) == raw.size
+        if not self.finite:
+            raw, noise = np.zeros_like(raw), 0.0
         objective, f = hessian.objective, hessian.point.f
         lengths = objective.vectors.host(hessian.lengths)[indices]
         if (energy := min(abs(f), objective.first_value - f)) > 0:
@@ -86,10 +87,11 @@ class DenseHessian:
             unseen = (hessian.noisy and hessian.relative_error) or math.sqrt(hessian.objective.precision)
             if hessian.own_errors is not None and self.finite:
                 unseen += float((np.diagonal(noise) * scale**2).max())
-        self.error = float(asymmetry) + unseen * bool(self.matrix.any())
-        full = np.full(hessian.objective.size, scale.max()) if len(indices) < hessian.objective.size else scale
-        full[indices] = scale
-        self.host_scale = full
+        self.error = float(asymmetry) + unseen * bool(np.count_nonzero(self.matrix))
+        self.host_scale = scale
+        if len(indices) < objective.size:
+            self.host_scale = np.full(objective.size, scale.max())
+            self.host_scale[indices] = scale
         self.scale = hessian.objective.vectors.array(self.host_scale)
 
     def _idle_variables(self, scale: Array, lengths: Array) -> list[int]:
@@ -99,7 +101,7 @@ class DenseHessian:
         growing over a long step.
         """
         objective, (x, f, g) = self.hessian.objective, self.hessian.point
-        if scale.max() < _FAR_SOFTER * scale.min():
+        if ratio(scale) < _FAR_SOFTER:
             return []
         vectors, idle = objective.vectors, []
         energy = max(abs(f), objective.first_value - f)
@@ -200,11 +202,11 @@ class DenseSpectrum(Spectrum):
 
     @property
     def has_flat(self) -> bool:
-        return bool(self.flat.any())
+        return bool(np.count_nonzero(self.flat))
 
     @property
     def all_flat(self) -> bool:
-        return bool(self.flat.all())
+        return np.count_nonzero(self.flat) == self.dimension
 
     @property
     def blurred(self) -> bool:
@@ -306,7 +308,7 @@ class DenseSpectrum(Spectrum):
 
     def _try_variables(self, amplitude: float) -> Vector | None:
         """Where eigenvalues are alike their directions mix, and a trial along them may hardly move some variable."""
-        if self._scale.max() < _MUCH_SOFTER * self._scale.min():
+        if ratio(self._scale) < _MUCH_SOFTER:
             return None
         step = self._direction(self._take(amplitude * self.setting.signs()) @ self.basis)
         step, change, _ = self.take(step)

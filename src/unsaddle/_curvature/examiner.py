@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._objective import Array, Point, Vector, largest
+from .._objective import Array, Point, Vector, largest, ratio
 from .dense import DenseHessian
 from .face import Face, face_at, unfixed
 from .finding import Finding
@@ -139,7 +139,7 @@ class Examiner:
             return None
         if self.size > ALWAYS_DENSE:
             scale, uneven = balance(hessian, self._unfixed)
-            uneven = uneven and largest(scale) > UNIT_MISMATCH * float(scale.min())
+            uneven = uneven and ratio(scale) > UNIT_MISMATCH
             if not uneven or self.is_large:
                 return scale if uneven else None
         dense = DenseHessian(hessian, self._indices)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
-from .._objective import Array, Vector, largest, norm
+from .._objective import Array, Vector, largest, norm, ratio
 from .dense import DenseHessian
 from .frame import Chart, Frame
 from .hessian import Hessian
@@ -63,7 +63,7 @@ class KrylovSpectrum(Spectrum):
         self._user_size = 0.0
         self._begin(source.frame or Frame())
         answered = self._run(min(source.budget, _FIRST_STEPS), stop_at_flat=True)
-        below, above = spread(self._rows, self.vectors)
+        below, above = spread(self._rows / self._weights, self.vectors)
         # Even with an answer, rows this large mean that the steps were too long for their variables.
         noisy = source.hessian.noisy  # then scaling a small row up would scale its noise up too
         odd = above > 3 * UNIT_MISMATCH or (source.hessian.careful and not noisy) or not self.finite
@@ -85,7 +85,9 @@ class KrylovSpectrum(Spectrum):
         self._flat, self._negative, self._settled = False, False, False
         self._proven = -math.inf  # the level below which no eigenvalue lies, once Lanczos has shown that
         self._vector: Vector = None
-        self._rows: Vector = 0.0  # the sum of the squares of the first products
+        # The sums of the squares of the first products, and of their vectors, which soon gather on a few variables.
+        self._rows: Vector = 0.0
+        self._weights: Vector = 1e-30
         if not isinstance(self.scale, float):  # each variable's difference step follows its scale
             self.hessian.steps = self.scale * self.vectors.median(self._steps / self.scale)
         self._lanczos = self._fresh_run()
@@ -99,12 +101,13 @@ class KrylovSpectrum(Spectrum):
         return Lanczos(self._product, self._chart.restricted(start), self.vectors, self._chart.project, self.dimension)
 
     def _product(self, v: Vector) -> Vector:
-        product, steps = self.hessian(self._chart.direction(v)), self._lanczos.steps
+        stretched, steps = self._chart.stretched(v), self._lanczos.steps
+        product = self.hessian(self._chart.scaled(stretched))
         if not steps:
             self._first_product = product
         product = self._chart.restricted(self._chart.scaled(product))
         if steps < _ROW_SAMPLES:
-            self._rows = self._rows + product * product
+            self._rows, self._weights = self._rows + product * product, self._weights + stretched * stretched
         return self._chart.stretched(product)
 
     def _curvature_along(self, direction: Vector) -> tuple[float, float]:
@@ -278,7 +281,7 @@ class KrylovSpectrum(Spectrum):
 
     def _descent_knew_scale(self) -> bool:
         ratios = self.scale / (self._source.frame or Frame()).scale
-        return isinstance(ratios, float) or float(ratios.max()) < 10 * float(ratios.min())
+        return isinstance(ratios, float) or ratio(ratios) < 10
 
     def newton(self, estimate: Newton | None) -> Newton:
         slopes = self._chart.slopes(self.residual)

@@ -56,7 +56,7 @@ def trial_step(newton: Array, values: Array, shortest: Any, signs: Array) -> Arr
     """
     sizes = abs(newton)
     longest = sizes.max(-1, keepdims=True)
-    softness = (values.max(-1, keepdims=True) / abs(values)).clip(max=1e8) ** 0.25  # soft curvature is first to vanish
+    softness = np.minimum(values.max(-1, keepdims=True) / abs(values), 1e8) ** 0.25  # soft curvature vanishes first
     amplitude = np.maximum(8 * sizes, np.maximum(0.5 * longest, shortest) * softness)
     return amplitude * np.where(newton == 0, signs, np.copysign(signs, newton))
 

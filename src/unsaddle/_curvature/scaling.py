@@ -2,7 +2,7 @@
 
 import math
 
-from .._objective import Objective, Point, Vector, Vectors, largest, norm
+from .._objective import Objective, Point, Vector, Vectors, largest, norm, ratio
 from .hessian import Hessian
 
 _PROBES, _MOST_PROBES, _MOST_ROUNDS = 5, 9, 10
@@ -29,13 +29,12 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     pass over everything. Sizes only shrink: a variable without curvature is not therefore a large one.
     """
     x, f, _ = point
-    assumed = abs(x).clip(min=objective.x_scale)
+    assumed = objective.lengths(x) if objective.scale is objective.x_scale else abs(x).clip(min=objective.x_scale)
     # In scaled coordinates all variables have one size. The point and the value show it, unless they are zero.
     scaled = assumed / scale
-    least = float(scaled.min())
-    if largest(scaled) < UNIT_MISMATCH * least and objective.scale is objective.x_scale:
+    if ratio(scaled) < UNIT_MISMATCH and objective.scale is objective.x_scale:
         return None
-    typical = objective.vectors.median(scaled)
+    least, typical = float(scaled.min()), objective.vectors.median(scaled)
     shown = max(largest(x / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical))
     sizes = scale * (max(least, shown) if shown > 1e-3 * least else typical)
     sizes = objective.vectors.xp.where(sizes < assumed / UNIT_MISMATCH, sizes, objective.x_scale)

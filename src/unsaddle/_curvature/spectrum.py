@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._objective import Array, Vector, largest, norm
 from .hessian import Hessian
 from .model import shortest_trial, slope_noise, values_agree
@@ -89,10 +87,10 @@ class Spectrum(ABC):
         """The shortest step whose effect stands well clear of noise."""
         radius = self.vectors.median(self.hessian.lengths / self.scale)
         # Differences of values smooth over whatever is shorter than their steps.
-        smoothed = self.objective.differences.steps / self.scale if self.objective.differences else np.zeros(1)
+        smoothed = largest(self.objective.differences.steps / self.scale) if self.objective.differences else 0.0
         # A real gradient shows the curvature over far shorter steps than the value does.
         noise = self.objective.noise(self.point.f) / self.dimension if self.objective.differences else 0.0
-        return float(shortest_trial(radius, noise, self.slope_noise(), self.size, float(smoothed.max())))
+        return float(shortest_trial(radius, noise, self.slope_noise(), self.size, smoothed))
 
     def values_agree_further_out(self) -> bool:
         """Check the gradient against the value over a longer step, if the trial's was lost in the value's noise."""

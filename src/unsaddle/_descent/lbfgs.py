@@ -13,7 +13,7 @@ _MOST_ASYMMETRY = 0.1
 
 def memory_for(size: int) -> int:
     """How many steps to remember: as many as cost little beside the rest of an iteration."""
-    return min(max(130_000 // size, 8), 64)
+    return min(max(100_000 // size, 6), 64)
 
 
 class InverseHessian:

@@ -13,7 +13,7 @@ from .._curvature.scaling import spread
 from .._curvature.setting import HTOL, NEGLIGIBLE_STEP
 from .._curvature.spectrum import Newton, Spectrum
 from .._descent import Descent, memory_for
-from .._objective import Point, Vector, largest
+from .._objective import Point, Vector, largest, ratio
 from .._result import Status
 from .leg import UNBOUNDED, Legs, Pause
 from .run import Ending, Outcome, Run
@@ -162,7 +162,7 @@ class Auto:
     def _note_units(self, scale: Vector) -> bool:
         """Whether the variables' units differ widely. An absolute gradient then says little, so converge further."""
         legs = self.legs
-        uneven = not isinstance(scale, float) and float(scale.max()) > 300 * float(scale.min())
+        uneven = not isinstance(scale, float) and ratio(scale) > 300
         if uneven and self.setting.gtol is None:
             legs.least_strictness = 1e4
             legs.strictness = max(legs.strictness, legs.least_strictness)

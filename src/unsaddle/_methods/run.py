@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._curvature import Certificate, Finding, Kind, Setting
-from .._objective import Array, Point
+from .._objective import Array, Point, Vector
 from .._result import Result, Status
 
 
@@ -121,7 +121,7 @@ class Run:
                 finding.message if finding.kind is Kind.UNDECIDED else f"{finding.kind}: {finding.message}",
                 certificate,
             )
-        if finding.spectrum is not None and not finding.degenerate and not self._active().any():
+        if finding.spectrum is not None and not finding.degenerate and not self._on_a_bound():
             hess_inv = finding.spectrum.inverse()
         return Outcome(status, f"certified {'degenerate ' * finding.degenerate}local minimum", certificate, hess_inv)
 
@@ -132,9 +132,12 @@ class Run:
             Finding(Kind.UNDECIDED, message, self.point).certificate(self.setting, self.setting.objective.evaluations),
         )
 
-    def _active(self) -> Any:
-        limits, x = self.setting.objective.limits, self.point.x
-        return np.False_ if limits is None else (x >= limits[1]) * (x > limits[0]) * 1 - (x <= limits[0]) * 1
+    def _on_a_bound(self) -> bool:
+        return (limits := self.setting.objective.limits) is not None and bool(self._active(*limits).any())
+
+    def _active(self, lower: Vector, upper: Vector) -> Vector:
+        x = self.point.x
+        return (x >= upper) * (x > lower) * 1 - (x <= lower) * 1
 
     def result(self, outcome: Outcome) -> Result:
         objective, (x, f, g) = self.setting.objective, self.point
@@ -157,7 +160,7 @@ class Run:
         )
         if objective.limits is not None:
             result.active = objective.layout.build(
-                objective.layout.split(objective.vectors.host(self._active()).astype(int))
+                objective.layout.split(objective.vectors.host(self._active(*objective.limits)).astype(int))
             )
         if self.chosen:
             result.chosen = dict(self.chosen)

@@ -7,7 +7,7 @@ from .layout import Layout
 from .numpy_source import NumpySource
 from .objective import BudgetSpent, Objective, Point
 from .source import Operator, Source
-from .vectors import Array, Vector, Vectors, largest, norm
+from .vectors import Array, Vector, Vectors, largest, norm, ratio
 
 __all__ = [
     "Array",
@@ -22,6 +22,7 @@ __all__ = [
     "largest",
     "make_source",
     "norm",
+    "ratio",
 ]
 
 

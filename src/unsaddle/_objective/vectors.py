@@ -77,3 +77,8 @@ def largest(vector: Vector) -> float:
         return max(float(vector.max()), -float(vector.min()))
     sizes = abs(vector)
     return sizes.item(sizes.argmax())  # half the cost of max
+
+
+def ratio(sizes: Vector) -> float:
+    """The largest of these positive entries over the smallest."""
+    return float(sizes[sizes.argmax()] / sizes[sizes.argmin()])
