@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.fft import dct, idct
 from scipy.optimize import Bounds, OptimizeResult, rosen, rosen_der, rosen_hess, rosen_hess_prod
 from scipy.sparse import csr_array
 
@@ -410,6 +411,34 @@ def test_a_quartic_minimum_at_zero_is_not_chased_to_the_end_of_the_float_range(f
     units = np.array([1e3, 1e-2, 1.0])
     result = minimize(lambda x: factor * ((z := x * units)[0] ** 4 + z[1] ** 2 + z[2] ** 4), 1 / units, maxfev=8000)
     assert result.success and abs(result.x * units).max() < 1e-3
+
+
+@pytest.mark.parametrize("with_jac", [True, False])
+@pytest.mark.parametrize("unit", [1.0, 0.1])
+@pytest.mark.parametrize("curvature", [-0.1, -0.03, -0.003])
+def test_a_well_that_float32_hides_is_no_minimum(curvature, unit, with_jac):
+    def fun(p):
+        x, y = np.float64(p) * [1, unit]
+        value = np.float32(1000 + x * x / 2 + curvature * y * y / 2 + y**4)
+        return (value, np.float32([x, unit * (4 * y**3 + curvature * y)])) if with_jac else value
+
+    result = minimize(fun, np.zeros(2, "f4"), jac=with_jac)
+    assert not result.success or 12 * (unit * result.x[1]) ** 2 + curvature > 0
+
+
+@pytest.mark.parametrize("size", [300, 600])
+def test_a_saddle_among_many_float32_variables_in_odd_units_is_no_minimum(size):
+    rng = np.random.default_rng(1)
+    units, centre = 10 ** rng.uniform(-3, 3, size), 100 * rng.standard_normal(size)
+    curvatures = np.r_[-0.1, 10 ** rng.uniform(-2, 0, size - 1)]
+
+    def fun(x):
+        z = dct(x * units - centre, norm="ortho")
+        slopes = units * idct(curvatures * z + z**3, norm="ortho")
+        return np.float32(curvatures @ z**2 / 2 + (z**4).sum() / 4), slopes.astype("f4")
+
+    result = minimize(fun, (centre / units).astype("f4"), jac=True)
+    assert not result.success or result.fun == pytest.approx(-0.0025, rel=0.05)
 
 
 def test_memory_stays_within_sixty_vectors():

@@ -84,7 +84,8 @@ class DenseHessian:
         # Asymmetry shows nothing of the diagonal's error.
         unseen = 8 * hessian.objective.precision * math.sqrt(len(indices))
         if not hessian.exact:
-            unseen = (hessian.noisy and hessian.relative_error) or math.sqrt(hessian.objective.precision)
+            measured = hessian.noisy and hessian.relative_error > 0
+            unseen = hessian.relative_error if measured else math.sqrt(objective.precision)
             if hessian.own_errors is not None and self.finite:
                 unseen += float((np.diagonal(noise) * scale**2).max())
         self.error = float(asymmetry) + unseen * bool(np.count_nonzero(self.matrix))
@@ -111,10 +112,9 @@ class DenseHessian:
             index = self.indices[place]
             step = vectors.array(np.arange(objective.size) == index) * math.copysign(8 * lengths[place], x[index])
             step = objective.inward(x, step)
-            change = objective.gradient(objective.inside(x + step))[index] - g[index]
-            if abs(float(change)) * scale[place] ** 2 < 0.03 * abs(float(step[index])) or abs(
-                float(change)
-            ) < 0.3 * abs(self.matrix[place, place] * float(step[index])):
+            change = abs(float(objective.gradient(objective.inside(x + step))[index] - g[index]))
+            least_curvature = max(0.03 / scale[place] ** 2, 0.3 * abs(self.matrix[place, place]))
+            if change < least_curvature * abs(float(step[index])):
                 idle.append(place)
         return idle
 
@@ -371,6 +371,8 @@ class DenseSpectrum(Spectrum):
 
     def figures(self) -> dict[str, Any]:
         lowest, highest, bound = self._in_user_units
+        if self.objective.differences and self.has_flat:  # long differences take a quartic wall for curvature
+            bound = min(bound, -self.tolerance * highest)
         index = int((self.values < -self.resolution).sum())
         return {"lambda_min": lowest, "lambda_max": highest, "lower_bound": bound, "index": index}
 

@@ -14,7 +14,7 @@ from .hessian import Hessian, Scheme
 from .inquiry import Course, Doubt, Inquiry
 from .invariance import confirm_invariance
 from .krylov import KrylovHessian
-from .scaling import UNIT_MISMATCH, balance, mild_scale, natural_sizes, slopes_show_units
+from .scaling import UNIT_MISMATCH, balance, mild_scale, natural_sizes, slopes_show_units, trusted_scale
 from .setting import Setting
 from .spectrum import Spectrum
 from .verdict import reach_verdict
@@ -70,7 +70,7 @@ class Examiner:
             return self.size <= max(_DENSE_IN_DOUBT, min(steps_taken // 4, _NEVER_DENSE))
         return self.size <= min(max(ALWAYS_DENSE, steps_taken // 4), _NEVER_DENSE)
 
-    def _survey(self, hessian: Hessian, dense: bool, budget: float, frame: Frame | None) -> Survey:
+    def _survey(self, hessian: Hessian, dense: bool, budget: float, frame: Frame) -> Survey:
         setting, point = self.setting, hessian.point
         if hessian.noisy and (self.scheme.share is None or (math.isinf(budget) and not hessian.careful)):
             hessian.sharpen(hessian.lengths, self._unfixed)  # the usual steps would show nothing but noise
@@ -78,11 +78,13 @@ class Examiner:
         source = DenseHessian(hessian, self._indices) if dense else KrylovHessian(hessian, self._unfixed, budget, frame)
         find_scale = source.slope_scale if isinstance(source, DenseHessian) else lambda: source.scale
         face = face_at(setting.objective, point, setting.gradient(point), find_scale, self._doubt)
-        if isinstance(source, KrylovHessian) and frame and face.inward is not None:
-            source.frame = Frame(frame.scale)  # any other change of coordinates would bend the feasible cone
+        if isinstance(source, KrylovHessian) and face.inward is not None:
+            source.frame = Frame(
+                frame.scale, final=frame.final
+            )  # any other change of coordinates would bend the feasible cone
         return Survey(source, face, source.spectrum(face.movable))
 
-    def _survey_in_natural_units(self, hessian: Hessian, dense: bool, budget: float, frame: Frame | None) -> Survey:
+    def _survey_in_natural_units(self, hessian: Hessian, dense: bool, budget: float, frame: Frame) -> Survey:
         """Survey, and again with other steps for as long as the result says that the variables' sizes were off."""
         objective = self.setting.objective
         for _ in range(_MOST_RESIZINGS):
@@ -160,7 +162,7 @@ class Examiner:
         if objective.differences or objective.measured_at is not None:
             point = setting.refine(point)
         dense = self.goes_dense(0) if dense is None else dense
-        frame: Frame | None = frame_of(course.metric) if course and not dense else Frame()
+        frame = frame_of(course.metric) if course and not dense else Frame()
         hessian = Hessian(setting, point, self.scheme)
         while True:
             survey = self._survey_in_natural_units(hessian, dense, math.inf, frame)
@@ -172,9 +174,13 @@ class Examiner:
                 inquiry = Inquiry(survey.source.spectrum, survey.face, survey.spectrum, course)
                 return confirm_invariance(setting, reach_verdict(inquiry))
             except Doubt as doubt:
-                dense = dense or not self.is_large
+                dense = dense or self.size <= (_NEVER_DENSE if doubt.about_scale else _DENSE_IN_DOUBT)
                 if doubt.about_scale:
-                    frame = None
+                    scale = survey.spectrum.scale
+                    frame = Frame(
+                        scale if isinstance(scale, float) else trusted_scale(hessian, survey.spectrum.unit_scale),
+                        final=True,
+                    )
                     hessian.resize()
                     continue
             setting.refine(point)

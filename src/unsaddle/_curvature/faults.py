@@ -23,7 +23,7 @@ def _is_kink(objective: Objective, point: Point, direction: Vector) -> bool | No
     x, f, _ = point
     jumps: list[float] = []
     finite = False
-    for share in _KINK_SHARES if objective.precision < 1e-10 else _SINGLE_PRECISION_SHARES:
+    for share in _SINGLE_PRECISION_SHARES if objective.single else _KINK_SHARES:
         step = objective.inward(x, share * direction)
         if objective.limits is not None:
             step = step * (objective.inside(x - step) == x - step)
@@ -102,7 +102,7 @@ def roughness(setting: Setting, point: Point) -> str | None:
     objective = setting.objective
     # A kink's huge curvature may have passed for a large unit, so look from further out than the sizes suggest.
     lengths = objective.vectors.xp.minimum(abs(point.x).clip(min=objective.x_scale), 3e3 * objective.lengths(point.x))
-    if objective.precision > 1e-10:  # its steps are longer only so that rounding x does not swallow them
+    if objective.single:  # its steps are longer only so that rounding x does not swallow them
         lengths = abs(point.x).clip(min=lengths / 100)
     directions = [lengths * setting.signs()]
     if 0 < (size := largest(point.g / lengths)) < math.inf:

@@ -41,6 +41,11 @@ class Finding:
     bad_derivatives: bool = False
     figures: dict[str, Any] = field(default_factory=dict)  # those that differ from the spectrum's
 
+    @property
+    def may_be_stranded(self) -> bool:
+        """Whether the verdict is one that a descent earns by stepping too far, onto level ground."""
+        return self.message is LEVELS_OFF or self.message is PLATEAU
+
     @classmethod
     def all_fixed(cls, point: Point) -> "Finding":
         return cls(Kind.MINIMUM, "the bounds hold every variable", point)

@@ -19,6 +19,7 @@ class Frame(NamedTuple):
     scale: Vector = 1.0
     axes: Array | None = None
     stretches: Array = np.ones(1)  # rising
+    final: bool = False  # no other scale is to be sought
 
     @property
     def is_plain(self) -> bool:

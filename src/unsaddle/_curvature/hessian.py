@@ -69,7 +69,7 @@ class Hessian:
 
     @property
     def approximate(self) -> bool:
-        return not self.exact or self.objective.precision > 1e-10 or self.relative_error > 0
+        return not self.exact or self.objective.single or self.relative_error > 0
 
     def __call__(self, u: Vector) -> Vector:
         product = self.plain(u)
@@ -150,11 +150,11 @@ class Hessian:
             return self.difference(u, stretch, central=self.scheme.share is not None) - product
         if self.checked:
             return self.plain(1.7 * u) / 1.7 - product
-        return self.difference(u, central=self.objective.precision > 1e-10) - product
+        return self.difference(u, central=self.objective.single) - product
 
     def accepts_exact(self, mismatch: float, size: float) -> bool:
         """Whether a first comparison of an exact product with a difference is as close as differences allow."""
-        self.checked = self.checked or mismatch <= (3e-3 if self.objective.precision > 1e-10 else 3e-5) * size
+        self.checked = self.checked or mismatch <= (3e-3 if self.objective.single else 3e-5) * size
         return self.checked
 
     def passes_check(self) -> bool:

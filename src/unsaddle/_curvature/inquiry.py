@@ -44,6 +44,7 @@ class Inquiry:
         self.hessian = spectrum.hessian
         self.figures: dict[str, Any] = {}  # those that differ from the spectrum's
         self.edges: list[Vector] = []  # directions to probe besides the spectrum's flat ones
+        self.well_in_noise = False  # slopes confirm negative curvature, but the value cannot
 
     def find_newton_step(self) -> None:
         """The step, its share of the variables' size, and a prober that allows for its gain."""
@@ -92,6 +93,9 @@ class Inquiry:
             return self.setting.grad_norm(self.point) > 12 * largest(objective.g_noise + 0 * self.point.x)
         return self.newton.gain > 100 * objective.noise(self.point.f)
 
+    def _beyond_tolerance(self) -> bool:
+        return self.spectrum.lowest < -self.spectrum.tolerance * self.spectrum.size
+
     def witness(self, direction: Vector, curvature: float, sides: tuple[float, ...] = (1.0, -1.0)) -> Finding | None:
         """Confirm negative curvature by a real fall."""
         prober, (x, f, _) = self.prober, self.point
@@ -103,6 +107,8 @@ class Inquiry:
         visible = math.sqrt(200 * prober.threshold / max(-curvature, 1e-300)) * largest(direction / prober.lengths)
         for side in sides:
             ray = prober.ray(side * direction, max(visible, 1e-6))
+            if ray.outcome is Outcome.RISES and self.hessian.careful and not self.well_in_noise:
+                self.well_in_noise = self._beyond_tolerance() and prober.slopes_show_well(ray)
             if ray.outcome is not Outcome.FALLS:
                 continue
             self.measure_noise()

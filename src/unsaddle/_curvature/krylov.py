@@ -32,9 +32,8 @@ class KrylovHessian:
     With a finite `budget` of Lanczos steps its spectra prove nothing, and use up no failure probability.
     """
 
-    def __init__(self, hessian: Hessian, movable: Vector | None, budget: float, frame: Frame | None) -> None:
-        self.hessian, self.budget, self._movable = hessian, budget, movable
-        self.frame = frame  # None: keep to the user's own coordinates
+    def __init__(self, hessian: Hessian, movable: Vector | None, budget: float, frame: Frame) -> None:
+        self.hessian, self.budget, self.frame, self._movable = hessian, budget, frame, movable
 
     @cached_property
     def balanced(self) -> tuple[Vector, bool]:
@@ -61,26 +60,34 @@ class KrylovSpectrum(Spectrum):
         self.error, self._error_known = 0.0, False
         self._found: list[float] = []  # curvatures met, in the user's units
         self._user_size = 0.0
-        self._begin(source.frame or Frame())
+        self._begin(source.frame)
         answered = self._run(min(source.budget, _FIRST_STEPS), stop_at_flat=True)
-        below, above = spread(self._rows / self._weights, self.vectors)
-        # Even with an answer, rows this large mean that the steps were too long for their variables.
-        noisy = source.hessian.noisy  # then scaling a small row up would scale its noise up too
-        odd = above > 3 * UNIT_MISMATCH or (source.hessian.careful and not noisy) or not self.finite
-        uneven = not answered and max(below * (not noisy), above) > UNEVEN
-        if source.frame and (odd or uneven) and source.balanced[1]:
-            if not self.rescaled and self.finite:
-                self._found += [self.lowest, self._lanczos.ritz(-1).value]
-            self._begin(Frame(source.scale))
-            self._run(min(source.budget, 2))
-            if not (self.finite and self.size < _SCALING_FAILED):
-                self.hessian.steps = self._steps
-                self._begin(Frame())
+        if not source.frame.final and self._rows_look_uneven(answered) and source.balanced[1]:
+            self._begin_balanced()
         self._run(min(source.budget, _FIRST_STEPS))
+
+    def _rows_look_uneven(self, answered: bool) -> bool:
+        """Whether the first products call for the few more that would show a scale for the variables."""
+        below, above = spread(self._rows / self._weights, self.vectors)
+        noisy = self.hessian.noisy  # then scaling a small row up would scale its noise up too
+        # Even with an answer, rows this large mean that the steps were too long for their variables.
+        if above > 3 * UNIT_MISMATCH or (self.hessian.careful and not noisy) or not self.finite:
+            return True
+        return not answered and max(below * (not noisy), above) > UNEVEN
+
+    def _begin_balanced(self) -> None:
+        if not self.rescaled and self.finite:
+            self._found += [self.lowest, self._lanczos.ritz(-1).value]
+        self._begin(Frame(self._source.scale))
+        self._run(min(self._source.budget, 2))
+        if not (self.finite and self.size < _SCALING_FAILED):
+            self.hessian.steps = self._steps
+            self._begin(Frame())
 
     def _begin(self, frame: Frame) -> None:
         self._chart = Chart(frame, self.movable, self.setting.domain.projector(self.point.x, frame.scale, self.movable))
         self._frame, self.scale, self.rescaled = frame, frame.scale, not frame.is_plain
+        self.may_be_inflated = self.rescaled and not frame.final
         self.finite, self.size, self.lowest = True, 0.0, math.inf
         self._flat, self._negative, self._settled = False, False, False
         self._proven = -math.inf  # the level below which no eigenvalue lies, once Lanczos has shown that
@@ -280,7 +287,7 @@ class KrylovSpectrum(Spectrum):
         return run.combine(basis @ (basis[0] * norm(v) / self._sizes(values)))
 
     def _descent_knew_scale(self) -> bool:
-        ratios = self.scale / (self._source.frame or Frame()).scale
+        ratios = self.scale / self._source.frame.scale
         return isinstance(ratios, float) or ratio(ratios) < 10
 
     def newton(self, estimate: Newton | None) -> Newton:
@@ -350,7 +357,7 @@ class KrylovSpectrum(Spectrum):
         return self._settled
 
     def seed(self, floor: float = 0.0) -> tuple[Vector | None, float]:
-        size, (scale, axes, stretches) = self.size or 1.0, self._frame
+        size, (scale, axes, stretches, _) = self.size or 1.0, self._frame
         if axes is None or self.objective.size > _SEED_MATRIX_UP_TO:
             return (None if isinstance(scale, float) else scale**2), 1 / size
         squares = np.minimum(stretches**2, max(size / (floor or 1e-300), 1.0))

@@ -22,6 +22,7 @@ class Correction(NamedTuple):
     unit: Vector
     curvature: float
     share: float  # of that step
+    covered: float  # how far that step went along it
 
 
 def _lengthened(step: Vector, unit: Vector, least: float, side: float) -> Vector:
@@ -88,7 +89,8 @@ class KrylovTrial:
             return None
         direction = chart.direction(solution)
         size = norm(direction)
-        return Correction(direction / size, float(solution @ slopes) / size**2, longest / length)
+        unit = direction / size
+        return Correction(unit, float(solution @ slopes) / size**2, longest / length, abs(float(unit @ step)))
 
     def _past_soft_directions(self) -> Correction | None:
         """Among many soft directions a descent's own Newton step falls far short, and no Ritz vector picks one out.
@@ -110,7 +112,8 @@ class KrylovTrial:
         """
         if correction is None:
             return None
-        unit, curvature, _ = correction
+        unit, curvature, _, covered = correction
         along, least = 24 * float(unit @ self.spectrum.residual) / curvature, self.shortest / largest(unit / self.scale)
-        step, change, _ = self.spectrum.take(unit * math.copysign(max(abs(along), least), along))
-        return None if self._holds(unit, curvature, step, change - curvature * step) else unit
+        step, change, _ = self.spectrum.take(unit * math.copysign(max(abs(along), least, covered / 2), along))
+        # What is left of stiffer directions inflates this curvature, so only half of it counts.
+        return None if self._holds(unit, curvature / 2, step, change - curvature * step) else unit

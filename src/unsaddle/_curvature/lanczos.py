@@ -46,7 +46,6 @@ class Lanczos:
         size = len(start)
         self.dimension = size if dimension is None else dimension
         self.start = start / norm(start)
-        self.first_product: Vector = None
         self.steps = 0
         self._alpha: list[float] = []
         self._beta: list[float] = []
@@ -70,7 +69,7 @@ class Lanczos:
     def _recur(self, previous: Vector, current: Vector, last_beta: float) -> tuple[Vector, float]:
         product = self._operator(current)
         if previous is None:
-            self.first_product, following = product, 1.0 * product
+            following = 1.0 * product  # the operator may keep what it returns
         else:
             following = previous * -last_beta
             following += product

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._descent import Descent
 from .._objective import Point, Vector, largest, norm
 from .setting import NEGLIGIBLE_STEP, Setting
-from .spectrum import Spectrum
+from .spectrum import LOOSEST_TOLERANCE, Spectrum
 
 # Distances are shares of the variables' size.
 _NEAREST, FIRST_DISTANCE, _FARTHEST = 1e-9, 1e-2, 1e4
@@ -217,14 +217,31 @@ class Prober:
     def may_hide(self, rise: Ray) -> bool:
         """Whether the ray rose visibly only so far out that a well nearer in could be lost in the value's noise."""
         chord, noise = rise.point.x - self.point.x, self.objective.noise(self.point.f)
-        if not noise > self.gain or not largest(chord / self.lengths) ** 4 * noise > 0.01 * (
-            rise.point.f - self.point.f
-        ):
+        height = rise.point.f - self.point.f
+        quartic = height / largest(chord / self.lengths) ** 4
+        faint = noise > (1e-5 if self.objective.differences else 0.01) * quartic
+        if self.objective.differences and self.spectrum is not None and not (faint or self.spectrum.all_flat):
+            # Under this quartic, a well as shallow as the noise would have that curvature, and no slope shows it.
+            stiffest = self.spectrum.size * largest(self.lengths / self.spectrum.scale) ** 2
+            faint = 4 * math.sqrt(max(quartic, 0.0) * noise) > LOOSEST_TOLERANCE * stiffest
+            faint = faint and self.domain.reach(chord) > 2 and self.at(chord, 2.0).f - self.point.f > 8 * height
+        if not (faint and noise > self.gain):
             return False
         if self.objective.differences:
             return True
         slopes = [self.objective.gradient(self.point.x + chord / 4**k) - self.point.g for k in range(1, 6)]
         return min(float(slope @ chord) for slope in slopes) < -4 * norm(self.objective.g_noise * chord) - 1e-6 * noise
+
+    def slopes_show_well(self, rise: Ray) -> bool:
+        """Whether the gradients on the way to `rise` show a fall that is too slight for the value, but real."""
+        objective, (x, _, g) = self.objective, self.point
+        if objective.differences or not objective.noise(self.point.f) > 30 * self.gain:
+            return False
+        for step in ((rise.point.x - x) / 3**k for k in range(1, 7)):
+            fall = float((g - objective.gradient(objective.inside(x + step))) @ step) / 2
+            if fall > 30 * self.gain + 4 * norm(objective.g_noise * step):
+                return True
+        return False
 
     def _is_open(self, step: Vector) -> bool:
         """Whether the domain leaves `step` straight. No minimum lies at infinity where the domain ends or bends."""

@@ -42,11 +42,22 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     return sizes if float(change.min()) < 3 / UNIT_MISMATCH or float(change.max()) > 10 * UNIT_MISMATCH else None
 
 
+def trusted_scale(hessian: Hessian, scale: Vector) -> Vector:
+    """`scale`, cut down for the variables whose curvature is slight enough to be a by-product of the gradient.
+
+    Dropping the scale altogether would hide all that happens among variables in small units.
+    """
+    point, lengths = hessian.point, hessian.lengths
+    residual = hessian.setting.domain.residual(point.x, hessian.setting.gradient(point))
+    explained = 30 * (float(abs(residual) @ lengths) + hessian.objective.noise(point.f))
+    return scale.clip(max=(lengths / math.sqrt(explained or 1e-300)).clip(min=float(scale.min())))
+
+
 def _feasible_signs(hessian: Hessian, movable: Vector | None) -> Vector:
     """Random entries of size 0.5 to 1 that point away from the nearest bounds."""
-    signs, tiny = hessian.setting.signs(), 1e-9 * hessian.lengths
-    if hessian.objective.limits is not None:
-        signs = hessian.objective.inward(hessian.point.x, tiny * signs) / tiny
+    signs, tiny, x = hessian.setting.signs(), 1e-9 * hessian.lengths, hessian.point.x
+    if (limits := hessian.objective.limits) is not None:
+        signs = signs * (1 - 2 * ((x + tiny * signs > limits[1]) | (x + tiny * signs < limits[0])))
     return signs if movable is None else signs * movable
 
 

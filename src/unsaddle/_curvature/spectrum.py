@@ -13,7 +13,7 @@ from .setting import HTOL
 # Error above this share of the Hessian's norm is worth a search for better steps.
 SHARP = 2e-5
 # The tolerance follows the error of the products, but no further than this.
-_LOOSEST_TOLERANCE = 1e-2
+LOOSEST_TOLERANCE = 1e-2
 
 
 class Newton(NamedTuple):
@@ -43,7 +43,8 @@ class Spectrum(ABC):
     lowest: float
     dimension: int
     finite = True
-    rescaled = False  # the same products can be judged once more without a scale
+    rescaled = False  # Lanczos runs in other coordinates than the user's
+    may_be_inflated = False  # and they may have blown up curvature that the remaining gradient explains
 
     def __init__(self, hessian: Hessian, movable: Vector | None) -> None:
         self.hessian, self.movable = hessian, movable
@@ -57,7 +58,7 @@ class Spectrum(ABC):
         """The most negative curvature allowed, as a share of the norm."""
         if self.setting.htol is not None:
             return self.setting.htol
-        widest = math.inf if any(self.objective.declared) else _LOOSEST_TOLERANCE
+        widest = math.inf if any(self.objective.declared) else LOOSEST_TOLERANCE
         return max(HTOL, min(5 * self.error / self.size, widest)) if self.size else HTOL
 
     @property
@@ -87,7 +88,7 @@ class Spectrum(ABC):
         """The shortest step whose effect stands well clear of noise."""
         radius = self.vectors.median(self.hessian.lengths / self.scale)
         # Differences of values smooth over whatever is shorter than their steps.
-        smoothed = largest(self.objective.differences.steps / self.scale) if self.objective.differences else 0.0
+        smoothed = largest(self.objective.differences.smoothing / self.scale) if self.objective.differences else 0.0
         # A real gradient shows the curvature over far shorter steps than the value does.
         noise = self.objective.noise(self.point.f) / self.dimension if self.objective.differences else 0.0
         return float(shortest_trial(radius, noise, self.slope_noise(), self.size, smoothed))

@@ -181,13 +181,13 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
         return fault
     if plateau or flats.one_sided:
         return inquiry.finding(Kind.UNDECIDED, PLATEAU if plateau else LEVELS_OFF)
-    return inquiry.finding(Kind.UNDECIDED, HIDDEN) if flats.hidden else None
+    return inquiry.finding(Kind.UNDECIDED, HIDDEN) if flats.hidden or inquiry.well_in_noise else None
 
 
 def _minimum(inquiry: Inquiry) -> Finding:
     spectrum = inquiry.spectrum
     if spectrum.dimension and not spectrum.within_tolerance():
-        if spectrum.rescaled:  # scaling blew up curvature that the remaining gradient explains
+        if spectrum.may_be_inflated:
             raise Doubt(about_scale=True)
         if inquiry.would_polish():
             return inquiry.finding(Kind.NOT_STATIONARY, "the curvature is below the tolerance")

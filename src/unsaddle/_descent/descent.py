@@ -39,7 +39,7 @@ class Descent:
         self._aim = None
 
     def aim(self) -> tuple[Vector, float]:
-        """The proposed step and the slope along it, which is twice the expected gain."""
+        """The proposed step and the slope along it, which is minus twice the expected gain."""
         if self._aim is None:
             direction = self.domain.direction(self.point.x, self.gradient, self.metric)
             self._aim = direction, float(direction.dot(self.gradient))

@@ -21,7 +21,7 @@ class InverseHessian:
 
     With steps S, gradient changes Y and R the upper triangle of S Yᵀ, each of the classic two loops is a triangular
     solve with R. Keeping R⁻¹ makes a step a fixed handful of matrix products, and lets the seed matrix change
-    freely. Pairs sit in a ring; an empty place holds zeros and has no effect.
+    freely. Pairs sit in a ring; an empty place has zeros in R⁻¹, and so no effect.
     """
 
     def __init__(self, vectors: Vectors, size: int, memory: int, batch: tuple[int, ...] = ()) -> None:
@@ -37,7 +37,8 @@ class InverseHessian:
         self.seed: Vector | None = None  # the estimate before any step: identity, a diagonal or a matrix
 
     def forget(self) -> None:
-        self.count = self.inverse_triangle[...] = 0
+        self.count = 0
+        self.inverse_triangle[...] = 0
 
     def seeded(self, v: Vector) -> Vector:
         if self.seed is None:

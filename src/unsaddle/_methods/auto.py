@@ -1,12 +1,13 @@
 """The default method: quasi-Newton descent, a search for negative curvature, an escape, until a verdict."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .._curvature import Course, Examiner, Finding, Kind
 from .._curvature.escape import leap, retreat
-from .._curvature.finding import LEVELS_OFF, PLATEAU
+from .._curvature.finding import LEVELS_OFF
 from .._curvature.invariance import require_invariance
 from .._curvature.probes import Prober
 from .._curvature.scaling import spread
@@ -25,11 +26,16 @@ _FIRST_SCALE_STEPS, _MILD_SCALE_STEPS = 25, 60
 _NEARLY_OVER = 1e-7  # the expected gain, as a share of the drop so far
 _DAMPING = 0.3
 _DEEPEST_VALLEY = 1e-18  # as a share of the whole drop
-_NEVER_STALLED = (math.inf, math.inf, 0)
 _ENDLESS_VALLEY = (
     "the objective keeps falling, ever so slightly, along a flat valley, so its minimum may lie at infinity. "
     "Start elsewhere, or add a penalty or bounds"
 )
+
+
+class Stall(NamedTuple):
+    value: float = math.inf
+    grad_norm: float = math.inf
+    remedies: int = 0  # tried so far
 
 
 class Auto:
@@ -50,7 +56,7 @@ class Auto:
             self.legs.finesse = 100.0
         self.stalls = self.refusals = self.slides = self.valleys = 0
         self.valley_value = math.inf  # where the last valley was entered
-        self.stalled_at: tuple[float, float, int] = _NEVER_STALLED  # value, gradient, remedies tried
+        self.stall = Stall()
         self._use_cheap_gradients()
 
     def resume(self, origin: Point, peak: float, pairs: list[tuple[Vector, Vector]]) -> None:
@@ -109,7 +115,7 @@ class Auto:
     def _speed_up(self) -> None:
         """A slow descent gets the cheap remedy if that is enough, and none if it is nearly over."""
         descent, legs = self.descent, self.legs
-        ordinary = legs.least_strictness == 1 and not (self.stalled_at[2] or self.objective.differences)
+        ordinary = legs.least_strictness == 1 and not (self.stall.remedies or self.objective.differences)
         if ordinary and descent.metric.count and self.examiner.is_large and not self.examiner.goes_dense(legs.steps):
             legs.next_look = self.run.nit + max(2 * legs.steps, 100)
             if legs.steps <= _MILD_SCALE_STEPS and -descent.aim()[1] < _NEARLY_OVER * legs.drop:
@@ -127,7 +133,7 @@ class Auto:
         spectrum = self.examiner.look(self.descent.point, dense, _LOOK_PRODUCTS).spectrum
         self.legs.next_look = self.run.nit + (self._look_period() if dense else max(self.legs.steps, 100))
         # An old scale that the curvature no longer calls for must go too.
-        if dense or spectrum.rescaled or self.stalled_at[2] or self.descent.metric.seed is not None:
+        if dense or spectrum.rescaled or self.stall.remedies or self.descent.metric.seed is not None:
             self._reseed(spectrum)
 
     def _break_symmetry(self) -> None:
@@ -179,16 +185,21 @@ class Auto:
 
     def _remedies_stall(self) -> bool:
         """Try the next of: measuring the noise, a metric from the Hessian, and none at all."""
-        descent, objective, (f, grad_norm, remedies) = self.descent, self.objective, self.stalled_at
+        descent, objective, (f, grad_norm, remedies) = self.descent, self.objective, self.stall
         fall = f - descent.point.f
         if fall > 10 * objective.noise(f) + 0.01 * GAIN_SHARE * self.legs.drop or descent.grad_norm < grad_norm / 4:
             self.stalls, remedies = self.stalls + 1, 0
-        self.stalled_at = (descent.point.f, descent.grad_norm, remedies + 1)
+        self.stall = Stall(descent.point.f, descent.grad_norm, remedies + 1)
         residual = self.setting.domain.residual(descent.point.x, descent.gradient)
         only_noise = remedies and not objective.differences and bool((abs(residual) <= 4 * objective.g_noise).all())
         if remedies >= 3 or self.stalls > _MOST_STALLS or only_noise:
             return False
-        (self._refine, self._look, lambda: descent.restart(None))[remedies]()
+        if remedies == 0:
+            self._refine()
+        elif remedies == 1:
+            self._look()
+        else:
+            descent.restart(None)
         return True
 
     def _examine(self, pause: Pause, stalled: bool) -> Finding | None:
@@ -212,7 +223,7 @@ class Auto:
         return self.examiner.examine(point, course, self.examiner.goes_dense(legs.steps))
 
     def _goes_on(self, finding: Finding, stalled: bool) -> bool:
-        if finding.message in (LEVELS_OFF, PLATEAU):
+        if finding.may_be_stranded:
             finding.lower = retreat(self.setting, finding, self.legs.origin.x, 10 * GAIN_SHARE * self.legs.drop)
         if finding.lower is not None:
             self._escape(finding)
@@ -233,7 +244,7 @@ class Auto:
         if self.descent.step():
             self.run.advance(self.descent.point)
         elif self.refusals > 2:
-            self.legs.goal = -1.0  # only a stall ends the descent from here on
+            self.legs.until_stalled = True
         return True
 
     def _follows_valley(self, finding: Finding) -> bool:
@@ -251,7 +262,7 @@ class Auto:
             return False
         # Without a floor, a minimum such as that of x⁴ would be chased to the end of the float range.
         self.legs.reference = finding.point.f + _DEEPEST_VALLEY * (self.legs.origin.f - finding.point.f)
-        self.valleys, self.valley_value, self.stalled_at = self.valleys + 1, finding.point.f, _NEVER_STALLED
+        self.valleys, self.valley_value, self.stall = self.valleys + 1, finding.point.f, Stall()
         self.descent.move_to(finding.point)
         return True
 
@@ -267,6 +278,7 @@ class Auto:
             run.note_escape(descent.point.f, finding.curvature)
             legs.saddle_value, legs.saddle_step, legs.maybe_symmetric = descent.point.f, run.nit, False
             legs.next_look, legs.strictness, self.refusals = run.nit + self._look_period(), legs.least_strictness, 0
+            legs.until_stalled = False
         descent.move_to(lower)
         if spectrum is None or finding.kind is Kind.UNDECIDED:
             descent.restart(None)

@@ -35,7 +35,7 @@ def gradient_floor(setting: Setting, x: Vector, smoothness: float) -> float:
 
 def check_bounded(setting: Setting, origin: Vector, point: Point) -> None:
     objective = setting.objective
-    far, deep = (1e8, 1e30) if objective.precision > 1e-10 else (1e20, 1e100)
+    far, deep = (1e8, 1e30) if objective.single else (1e20, 1e100)
     fall = objective.first_value - point.f
     if fall > deep * max(1.0, abs(objective.first_value)) or (
         fall > 0 and largest(point.x) > far * largest(objective.lengths(origin))

@@ -32,7 +32,8 @@ class Legs:
         self.begin_at(run.point, 0.0)
         self.strictness = self.least_strictness = 1.0  # how much less than usual may be left to gain
         self.saddle_value, self.saddle_step = math.inf, 0  # of the last escape
-        self.finesse = 1.0  # the same for the length of the step alone
+        self.finesse = 1.0  # how much shorter than usual the last step must be
+        self.until_stalled = False  # the tolerances have been met too often without a verdict
         self.next_look = 0
         self.maybe_symmetric = False
         self.patience = CREEPING_STEPS
@@ -74,10 +75,10 @@ class Legs:
                 self._note_peak(grad_norm)
             if self.maybe_symmetric and grad_norm <= max(EARLY_SHARE * self._peak, 1e-8):
                 return Pause.SYMMETRIC
-            if grad_norm <= self.goal:
-                if converged := self._converged():
-                    return Pause.CONVERGED
-                self._creeping += converged is None
+            if grad_norm <= self.goal and not self.until_stalled:
+                if (state := self._state()) is Pause.CONVERGED:
+                    return state
+                self._creeping += state is Pause.CREEPING
                 if self._creeping > self.patience:
                     return Pause.CREEPING
             if run.nit >= self.next_look:
@@ -97,29 +98,31 @@ class Legs:
     def _share(self, step: Vector) -> float:
         return largest(step / self.objective.lengths(self.descent.point.x))
 
-    def _converged(self) -> bool | None:
-        """Whether the scale-free tests hold too; None if only the step is still too long."""
+    def _state(self) -> Pause | None:
+        """What the scale-free tests say once the gradient is small; None if there is still something to gain."""
         descent = self.descent
         if descent.grad_norm <= 4 * self.objective.declared[1]:
-            return True
+            return Pause.CONVERGED
         direction, slope = descent.aim()
         if self.gtol is not None:
-            return self._meets_gtol(direction)
-        if not gains_little(-slope / 2, self.drop, self.objective.noise(descent.point.f), self.strictness):
-            return False
-        return moves_little(self._share(direction), self.finesse * self.strictness / self.least_strictness) or None
+            if not self._meets_gtol():
+                return None
+            short = not descent.metric.count or self._share(direction) <= LONG_STEP
+        elif gains_little(-slope / 2, self.drop, self.objective.noise(descent.point.f), self.strictness):
+            short = moves_little(self._share(direction), self.finesse * self.strictness / self.least_strictness)
+        else:
+            return None
+        return Pause.CONVERGED if short else Pause.CREEPING
 
-    def _meets_gtol(self, direction: Vector) -> bool | None:
+    def _meets_gtol(self) -> bool:
         """A loose gtol also holds all the way down a gentle saddle, where a verdict would only find the next escape."""
         descent, lengths = self.descent, self.objective.lengths(self.descent.point.x)
         beside_saddle = self.saddle_value - descent.point.f < self.goal * float(lengths.min())
-        if descent.grad_norm > self.goal / max(self.strictness, 1e3 * beside_saddle) ** 0.5:
-            return False
-        return None if descent.metric.count and largest(direction / lengths) > LONG_STEP else True
+        return descent.grad_norm <= self.goal / max(self.strictness, 1e3 * beside_saddle) ** 0.5
 
     def _check_bounded(self) -> None:
         objective, origin, (x, f, _) = self.objective, self.origin, self.descent.point
-        if f < (-1e30 if objective.precision > 1e-10 else -1e200) * max(1.0, abs(origin.f)):
+        if f < (-1e30 if objective.single else -1e200) * max(1.0, abs(origin.f)):
             raise Ending(Status.UNBOUNDED, UNBOUNDED.format(f=f))
         if (size := largest(x)) > 1e20 and size > 1e20 * largest(objective.lengths(origin.x)):
             last_stretch = objective.value(origin.x + 1e-3 * (x - origin.x)) - f

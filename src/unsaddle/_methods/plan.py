@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs import finite as finite
-from .._inputs import flag, number, one_of
-from .._inputs import whole as whole
+from .._inputs import finite, flag, number, one_of, whole
 from .steps import NOISE_SHAPES
 from .walkers import Accelerated, Noisy, Perturbed, Walker
 

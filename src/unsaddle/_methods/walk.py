@@ -70,7 +70,7 @@ class Walk:
         return Pause.DUE
 
     def _surprise(self, square: float) -> Pause | None:
-        if not square <= (1e34 if self.objective.precision > 1e-10 else 1e250):
+        if not square <= (1e34 if self.objective.single else 1e250):
             self.run.nit -= self.x is not self.previous and not self.run.watched
             self.x = self.previous
             return Pause.BLOWN

@@ -97,7 +97,7 @@ class ClearCases:
         """The Hessians, not made symmetric, and the share of their error that asymmetry does not show."""
         objective, (x, _, g) = self.objective, self.point
         # Differences need no further compilation, but in single precision they resolve little.
-        raw = objective.hessians(x, self.starts) if objective.precision > 1e-10 else None
+        raw = objective.hessians(x, self.starts) if objective.single else None
         unseen = 8 * objective.precision * math.sqrt(objective.size)
         if raw is None:
             unseen = objective.batch.difference_share / 2 if objective.differences else math.sqrt(objective.precision)

@@ -62,7 +62,7 @@ class Batch:
         self.source = make_source(fun, layout, args, jac, **second)
         self.scale: Any = 1.0  # the variables' typical size, for differences
         self.limits: tuple[Array, Array] | None = None  # which differences stay inside
-        self.difference_share = (2.0**-23 if any(layout.single_precision) else 2.0**-52) ** (1 / 3)
+        self.difference_share = layout.precision ** (1 / 3)
 
     @property
     def traced(self) -> bool:

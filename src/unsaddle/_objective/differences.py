@@ -22,6 +22,11 @@ class Differences:
         self._curvature = np.zeros(len(lower))
         self._forward_share = 1.0
 
+    @property
+    def smoothing(self) -> Array:
+        """The lengths over which the differences smooth the objective: none for a variable without curvature."""
+        return self.steps * (self._curvature != 0)
+
     def _change(self, x: Array, f: float, index: int, step: float) -> tuple[float, float]:
         """The step really taken and the change in value; NaN outside the box."""
         here = x.item(index)

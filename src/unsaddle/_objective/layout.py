@@ -101,6 +101,7 @@ class Layout:
             raise TypeError(f"{name} mixes {' and '.join(sorted(frameworks))} leaves: convert them to one framework")
         self.framework = frameworks.pop()
         self.single_precision = [leaf.dtype.itemsize == 4 for leaf in self.leaves]
+        self.precision = 2.0**-23 if any(self.single_precision) else 2.0**-52
 
     def build(self, leaves: Iterable[Any]) -> Any:
         return next(iter(leaves)) if self.bare else _fill(self.structure, iter(leaves).__next__)

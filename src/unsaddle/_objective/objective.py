@@ -49,7 +49,7 @@ class Objective:
         self.x_scale = self.scale = scale  # as given, and as the curvature has shown it to be
         self.diff_step, self.max_step = diff_step, max_step
         self.nfev = self.njev = self.nhev = self.evaluations = 0
-        self.precision = 2.0**-23 if any(self.layout.single_precision) else 2.0**-52
+        self.precision, self.single = self.layout.precision, any(self.layout.single_precision)
         self.declared = (f_noise, g_noise)
         self.f_noise: float = f_noise
         self.g_noise: Vector = g_noise

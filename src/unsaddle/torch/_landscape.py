@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from unsaddle._curvature.setting import HTOL
-from unsaddle._inputs import make_setting
-from unsaddle._methods.plan import finite, whole
+from unsaddle._inputs import finite, make_setting, whole
 from unsaddle._objective import norm
 from unsaddle._progress import shown
 from unsaddle._random import Streams
