@@ -7,6 +7,7 @@ uses become arguments, and what is left, spelt out operation by operation, is th
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -74,11 +75,13 @@ def _has_rules(part: Any) -> bool:
 
 def _spelt(part: Any) -> Hashable:
     """A key that is equal for two parts of a trace only if they compute the same."""
+    if isinstance(part, ClosedJaxpr):  # first, since from JAX 0.11 on the two are one class
+        return _spelt_jaxpr(part.jaxpr), _spelt(part.consts)
     if isinstance(part, Jaxpr):
         return _spelt_jaxpr(part)
-    if isinstance(part, ClosedJaxpr):
-        return _spelt_jaxpr(part.jaxpr), _spelt(part.consts)
     if isinstance(part, jax.sharding.Mesh) or type(part).__name__ == "PRNGImpl":  # JAX's own, and only look like code
+        return part
+    if isinstance(part, Enum):
         return part
     if isinstance(part, tuple | list):
         return tuple(map(_spelt, part))
@@ -112,16 +115,16 @@ def _spelt_jaxpr(jaxpr: Jaxpr) -> Hashable:
 
 @dataclass(frozen=True)
 class _Code:
-    """A trace without its data. The constants of `jaxpr` are the arrays, and then the numbers."""
+    """A trace without its data. `jaxpr` takes the arrays, the numbers, and then the inputs."""
 
     key: Hashable
     output: Any  # its structure
     jaxpr: Jaxpr = field(compare=False)
 
     def __call__(self, arrays: list[Any], numbers: Any, *inputs: Any) -> Any:
-        lifted: Any = self.jaxpr.constvars[len(arrays) :]
+        lifted: Any = self.jaxpr.invars[len(arrays) : -len(inputs)]
         scalars = [numbers[place].astype(var.aval.dtype) for place, var in enumerate(lifted)]
-        return self.output.unflatten(jaxpr_as_fun(ClosedJaxpr(self.jaxpr, [*arrays, *scalars]))(*inputs))
+        return self.output.unflatten(jaxpr_as_fun(ClosedJaxpr(self.jaxpr, []))(*arrays, *scalars, *inputs))
 
 
 @lru_cache(_KEPT)
@@ -144,9 +147,10 @@ class Program:
         arrays: dict[Var, Any] = {}
         outputs = _inlined(closed, list(closed.jaxpr.invars), steps, arrays)
         numbers = _lift_numbers(steps)
-        jaxpr = closed.jaxpr.replace(constvars=[*arrays, *numbers.values()], eqns=steps, outvars=outputs)
+        inputs = [*arrays, *numbers.values(), *closed.jaxpr.invars]
+        jaxpr = closed.jaxpr.replace(constvars=[], invars=inputs, eqns=steps, outvars=outputs)
         try:
-            self._code = _Code((len(arrays), _spelt(jaxpr)), jax.tree.structure(output), jaxpr)
+            self._code = _Code((len(arrays), len(numbers), _spelt(jaxpr)), jax.tree.structure(output), jaxpr)
         except _Opaque:
             return
         self._found = [*arrays.values()], np.array([value for value, _ in numbers], float)
