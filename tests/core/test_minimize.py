@@ -441,6 +441,19 @@ def test_a_saddle_among_many_float32_variables_in_odd_units_is_no_minimum(size):
     assert not result.success or result.fun == pytest.approx(-0.0025, rel=0.05)
 
 
+@pytest.mark.parametrize("problem", [problems.thomson(10), problems.multidimensional_scaling(40)], ids=str)
+def test_flat_directions_need_no_second_look_without_a_gradient(problem):
+    start = problem.x0 + np.random.default_rng(0).standard_normal(problem.x0.size)
+    result = minimize(problem.fun, start)
+    assert result.success and result.certificate.degenerate and result.certificate.nfev < 120 * start.size
+
+
+def test_the_hessian_from_values_alone_has_six_digits():
+    result = minimize(rosen, np.zeros(6))
+    np.testing.assert_allclose(result.hess_inv @ rosen_hess(result.x), np.eye(6), atol=1e-4)
+    assert result.certificate.lambda_max == pytest.approx(np.linalg.eigvalsh(rosen_hess(result.x))[-1], rel=1e-6)
+
+
 def test_memory_stays_within_sixty_vectors():
     problem = problems.phi4((500, 500), stiffness=0.05)
     tracemalloc.start()

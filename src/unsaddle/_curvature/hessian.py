@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from .._objective import Array, Operator, Point, Vector, largest, norm
+from .second_differences import SecondDifferences
 from .setting import Setting
 
 # Steps for differences of gradients are searched from the longest share of the variables' size downward.
@@ -63,6 +64,16 @@ class Hessian:
     def _exact(self) -> Operator | None:
         return self.objective.products(self.point.x)
 
+    @cached_property
+    def _second_differences(self) -> SecondDifferences | None:
+        return SecondDifferences.at(self.objective, self.point)
+
+    @property
+    def _from_values(self) -> SecondDifferences | None:
+        """Used where there is no gradient, until a doubt calls for a search for steps."""
+        searched = self.careful or self.scheme.share is not None or self.objective.diff_step is not None
+        return self._second_differences if self.objective.differences and not searched else None
+
     @property
     def exact(self) -> bool:
         return self.scheme.exact
@@ -85,6 +96,8 @@ class Hessian:
 
     def difference(self, u: Vector, stretch: float = 1.0, *, central: bool) -> Vector:
         """The change in gradient along `u`, over a step that moves no variable by more than its own step."""
+        if self._from_values and math.isfinite(largest(product := self._from_values.product(u, stretch))):
+            return product
         size = largest(u / self.steps)
         if not size > 0:
             return u
@@ -116,19 +129,39 @@ class Hessian:
         """The block of the variables `indices`, not made symmetric: its asymmetry shows its error."""
         objective, vectors = self.objective, self.objective.vectors
         rows = objective.columns(self.point.x, indices) if self.exact else None
-        if rows is None or not np.isfinite(rows).all():
+        if rows is not None and np.isfinite(rows).all():
+            block = rows if len(indices) == objective.size else rows[:, indices]
+        else:
             self.scheme.exact = False
-            steps = np.minimum(vectors.host(self.steps)[indices], objective.max_step / 4)
-            x = vectors.host(self.point.x)[indices]
-            steps = (x + np.maximum(steps, 4 * np.spacing(abs(x)))) - x
-            rows, step = np.empty((len(indices), objective.size)), np.zeros(objective.size)
-            for row, index in enumerate(indices.tolist()):
-                step[index] = steps[row]
-                rows[row] = vectors.host(self._quotient(vectors.array(step), self.scheme.share is not None))
-                step[index] = 0
-            rows /= steps[:, None]
-        block = rows if len(indices) == objective.size else rows[:, indices]
+            from_values = self._block_from_values(indices)
+            block = self._block_from_gradients(indices) if from_values is None else from_values
         return block if self.bending is None else block + np.diag(vectors.host(self.bending)[indices])
+
+    def _block_from_values(self, indices: Array) -> Array | None:
+        """It is symmetric whatever its error, so one more product measures that."""
+        if not (source := self._from_values) or not np.isfinite(block := source.matrix(indices)).all():
+            return None
+        signs, u = self.setting.signs()[indices], np.zeros(self.objective.size)
+        u[indices] = signs * source.steps[indices]
+        misses = source.product(u, 0.6)[indices] - block @ u[indices]
+        if not np.isfinite(misses).all():
+            return None
+        self.own_errors = np.zeros(len(u))
+        self.own_errors[indices] = abs(misses) / source.steps[indices] * (math.sqrt(len(indices)) / norm(signs))
+        return block
+
+    def _block_from_gradients(self, indices: Array) -> Array:
+        objective, vectors = self.objective, self.objective.vectors
+        steps = np.minimum(vectors.host(self.steps)[indices], objective.max_step / 4)
+        x = vectors.host(self.point.x)[indices]
+        steps = (x + np.maximum(steps, 4 * np.spacing(abs(x)))) - x
+        rows, step = np.empty((len(indices), objective.size)), np.zeros(objective.size)
+        for row, index in enumerate(indices.tolist()):
+            step[index] = steps[row]
+            rows[row] = vectors.host(self._quotient(vectors.array(step), self.scheme.share is not None))
+            step[index] = 0
+        rows /= steps[:, None]
+        return rows if len(indices) == objective.size else rows[:, indices]
 
     def entry_noise(self, indices: Array) -> Array:
         """What the gradient's noise can add to each entry of `matrix`."""
@@ -169,7 +202,8 @@ class Hessian:
         """Whether the measured noise in the gradient is too large for the steps, given the scaled Hessian's `size`."""
         if self.exact or self.scheme.share is not None or self.objective.diff_step is not None:
             return False
-        return largest(self.objective.g_noise * scale * scale / self.steps) > 1e-4 * size
+        longer = self.objective.differences.second_share if self.objective.differences and self._from_values else 1.0
+        return largest(self.objective.g_noise * scale * scale / self.steps) > 1e-4 * size * longer**2
 
     def sharpen(self, scale: Vector, movable: Vector | None) -> None:
         """Search for the step at which central differences agree best, and test the exact products against them.

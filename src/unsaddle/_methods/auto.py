@@ -252,7 +252,8 @@ class Auto:
         if finding.kind is not Kind.MINIMUM or self.setting.gtol is not None or self.valleys >= _MOST_VALLEYS:
             return False
         spectrum = finding.spectrum
-        if not (finding.degenerate and spectrum and finding.point.f < self.valley_value):
+        gained = finding.point.f < self.valley_value - 100 * self.objective.noise(finding.point.f)
+        if not (finding.degenerate and spectrum and gained):
             return False
         # Differences of values are too coarse to show the slope, but a value this near zero leaves room for one.
         near_zero = (

@@ -19,13 +19,14 @@ class Differences:
         self._movable = np.flatnonzero(upper > lower).tolist()
         self.central = True
         self.steps = np.zeros(len(lower))
-        self._curvature = np.zeros(len(lower))
+        self.curvatures = np.zeros(len(lower))
         self._forward_share = 1.0
+        self.second_share = 1.0  # how many times longer the steps for second derivatives should be
 
     @property
     def smoothing(self) -> Array:
         """The lengths over which the differences smooth the objective: none for a variable without curvature."""
-        return self.steps * (self._curvature != 0)
+        return self.steps * (self.curvatures != 0)
 
     def _change(self, x: Array, f: float, index: int, step: float) -> tuple[float, float]:
         """The step really taken and the change in value; NaN outside the box."""
@@ -58,7 +59,7 @@ class Differences:
             if not self.central:
                 step, change = self._change(x, f, index, steps[index])
                 if math.isfinite(change):
-                    gradient[index] = change / step - self._curvature.item(index) * step / 2
+                    gradient[index] = change / step - self.curvatures.item(index) * step / 2
                     continue
             gradient[index] = self._parabola(x, f, index, steps[index])[0]
         return gradient
@@ -73,7 +74,7 @@ class Differences:
             # A small start may be a small unit, and a step across zero may leave the function's domain.
             self.steps = 1e-5 * np.where((x != 0) & (abs(x) < 1e-3 * lengths), abs(x), lengths)
         steps = self.steps = np.minimum(np.maximum(self.steps, 1e-11 * abs(x)), longest)
-        gradient, curvature, pending = np.zeros(len(x)), self._curvature, self._movable
+        gradient, curvature, pending = np.zeros(len(x)), self.curvatures, self._movable
         ceiling = longest.copy()
         for attempt in range(12):
             for index in pending:
@@ -94,6 +95,7 @@ class Differences:
         for index in np.flatnonzero(slight & (second < 10 * abs(gradient) * steps)).tolist():
             gradient[index] = (4 * self._parabola(x, f, index, steps.item(index) / 2)[0] - gradient[index]) / 3
         self._forward_share = 1.0 if fixed is not None or target == math.inf else 4 * math.sqrt(noise / target)
+        self.second_share = 1.0 if fixed is not None or target == math.inf else min((target / noise) ** 0.25, 30.0)
         np.nan_to_num(curvature, copy=False)
         return gradient
 
