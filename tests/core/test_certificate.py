@@ -257,6 +257,23 @@ def test_on_a_sphere_eigenvectors_are_the_stationary_points(way, size):
     assert verdicts[0].lower_bound <= eigenvalues[1] - eigenvalues[0] <= verdicts[0].lambda_min * 1.001
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("power", [3, 4])
+def test_a_fall_in_tiny_units_under_a_constant_is_found(power, way):
+    certificate = classify(way, lambda xp, p: 1e3 - (1e-6 * p[0]) ** power + p[1] ** 4, [0, 0])
+    assert certificate.kind == "saddle" or (way == "values" and certificate.kind == "undecided")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_cap_with_one_cubic_variable_is_no_maximum(way):
+    assert classify(way, lambda xp, p: -(p[0] ** 4) - p[1] ** 2 + p[2] ** 3 - p[3] ** 4, [0] * 4).kind == "saddle"
+
+
+def test_a_tilt_below_the_rounding_of_float32_is_no_minimum():
+    result = unsaddle.minimize(lambda x: 1 + (x[0] - 1) ** 2 + 1e-9 * x[1], np.zeros(2, "f4"))
+    assert not result.success
+
+
 def test_a_rise_that_the_slope_explains_is_a_barrier():
     def hump(x):
         return 0.02 * x[0] - x[0] ** 5 + x[0] ** 6, 0.02 - 5 * x**4 + 6 * x**5

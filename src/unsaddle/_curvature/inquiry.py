@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._descent import InverseHessian
 from .._objective import Vector, largest, norm
 from .certificate import Kind
@@ -11,7 +13,7 @@ from .face import Face
 from .faults import roughness, wrong_gradient
 from .finding import HIDDEN, PLATEAU, Finding
 from .flats import rises_somewhere
-from .probes import Outcome, Prober, Ray
+from .probes import FEW_VARIABLES, Outcome, Prober, Ray
 from .spectrum import Newton, Spectrum
 
 
@@ -107,7 +109,7 @@ class Inquiry:
         visible = math.sqrt(200 * prober.threshold / max(-curvature, 1e-300)) * largest(direction / prober.lengths)
         for side in sides:
             ray = prober.ray(side * direction, max(visible, 1e-6))
-            if ray.outcome is Outcome.RISES and self.hessian.careful and not self.well_in_noise:
+            if ray.outcome in (Outcome.RISES, Outcome.LEVEL) and self.hessian.careful and not self.well_in_noise:
                 self.well_in_noise = self._beyond_tolerance() and prober.slopes_show_well(ray)
             if ray.outcome is not Outcome.FALLS:
                 continue
@@ -126,7 +128,7 @@ class Inquiry:
         if ray.outcome is Outcome.SLIDES:
             lower = self.prober.stride(ray.point) if self.course else None
             return self.finding(Kind.NOT_STATIONARY, "the objective still slopes along a flat direction", lower=lower)
-        if not self.course and ray.distance > 0.1 and spectrum.all_flat:
+        if not self.course and ray.distance > 0.1 and spectrum.all_flat and not self.prober.starts_here(ray):
             return self.finding(Kind.UNDECIDED, PLATEAU)
         return self._saddle(ray, min(0.0, spectrum.lowest_direction()[1]) if spectrum.dimension else 0.0, True)
 
@@ -136,7 +138,14 @@ class Inquiry:
         if not (self.course or face.holds_any or face.inward is not None or spectrum.curves_up()):
             unsettled = spectrum.unsettled_near_maximum()
             generic = self.setting.domain.tangent(self.point.x, spectrum.scale * self.setting.signs())
-            if not rises_somewhere(self.prober, [*unsettled, generic]):
+            # Differences can lend a variable curvature that it does not have, so a few are each tried alone.
+            axes: Any = (
+                np.eye(self.objective.size)
+                if self.objective.differences and self.objective.size <= FEW_VARIABLES
+                else []
+            )
+            alone = [self.setting.domain.tangent(self.point.x, axis) for axis in axes]
+            if not rises_somewhere(self.prober, [*unsettled, generic, *alone]):
                 kind, way, degenerate = Kind.MAXIMUM, "in every direction", degenerate or bool(unsettled)
         return self.finding(
             kind,

@@ -2,6 +2,7 @@
 
 import math
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from .._descent import Descent
@@ -91,11 +92,11 @@ class Prober:
             return 0.0
         return 4 * self.objective.precision * self.spectrum.size * norm(step / self.spectrum.scale) ** 2
 
-    def _read(self, probe: Point, distance: float) -> tuple[Outcome, float]:
-        """What a probe shows, and by how many times the least visible change."""
+    def _read(self, probe: Point, distance: float, visible: float | None = None) -> tuple[Outcome, float]:
+        """What a probe shows, and by how many times the least `visible` change."""
         change, step = probe.f - self.point.f, probe.x - self.point.x
-        # Far out, rounding x is noisier than it is here.
-        visible = self.threshold + self.objective.noise(self.point.f) * distance + self._rounding(step)
+        if visible is None:  # far out, rounding x is noisier than it is here
+            visible = self.threshold + self.objective.noise(self.point.f) * distance + self._rounding(step)
         explained = 2 * float(self.gradient @ step)
         clarity = abs(change) / visible if visible else math.inf
         if -math.inf < change < min(explained, 0.0) - visible:
@@ -138,9 +139,27 @@ class Prober:
             else:
                 shrink = (100 / clarity) ** 0.25 if clarity < math.inf else 0.03
                 distance = max(distance * max(shrink, 1e-3), _NEAREST)
+        if seen is None and self._falls_steadily(unit, level):
+            return level._replace(outcome=self._read(level.point, level.distance, self.threshold)[0])
         if seen is None and largest((level.point.x - self.point.x) / self.lengths) < 0.01 * level.distance:
             return level._replace(outcome=Outcome.BLOCKED)
         return seen or level
+
+    def _falls_steadily(self, unit: Vector, end: Ray) -> bool:
+        """Whether a fall that rounding could explain so far out grows with the distance, as no rounding does."""
+        fall = self.point.f - end.point.f
+        if not (end.distance > 1 and fall > 10 * self.threshold):
+            return False
+        falls = [self.point.f - self.at(unit, share * end.distance).f for share in (0.61, 0.73, 0.86)]
+        return all(0.4 * further < nearer < 0.95 * further for nearer, further in pairwise([*falls, fall]))
+
+    def starts_here(self, fall: Ray) -> bool:
+        """Whether slopes show a far fall to grow from the point as a power does, and not from the edge of a plateau."""
+        if self.objective.differences:
+            return False
+        chord = fall.point.x - self.point.x
+        near, far = (float(self.objective.gradient(self.point.x + share * chord) @ chord) for share in (0.01, 1.0))
+        return near < 1e-11 * far < 0
 
     def relax(self, kick: Ray, spectrum: Spectrum) -> Ray:
         """Descend from a probe that rose. That follows a curved valley, and finds a narrow cone of descent.
@@ -232,12 +251,12 @@ class Prober:
         slopes = [self.objective.gradient(self.point.x + chord / 4**k) - self.point.g for k in range(1, 6)]
         return min(float(slope @ chord) for slope in slopes) < -4 * norm(self.objective.g_noise * chord) - 1e-6 * noise
 
-    def slopes_show_well(self, rise: Ray) -> bool:
-        """Whether the gradients on the way to `rise` show a fall that is too slight for the value, but real."""
+    def slopes_show_well(self, end: Ray) -> bool:
+        """Whether the gradients on the way to `end` show a fall that is too slight for the value, but real."""
         objective, (x, _, g) = self.objective, self.point
         if objective.differences or not objective.noise(self.point.f) > 30 * self.gain:
             return False
-        for step in ((rise.point.x - x) / 3**k for k in range(1, 7)):
+        for step in ((end.point.x - x) / 3**k for k in range(1, 7)):
             fall = float((g - objective.gradient(objective.inside(x + step))) @ step) / 2
             if fall > 30 * self.gain + 4 * norm(objective.g_noise * step):
                 return True

@@ -44,6 +44,8 @@ def still_moving(inquiry: Inquiry) -> Finding | None:
         return fault
     if final and not stationary and objective.differences and gtol is None:
         stationary = _only_truncation(inquiry)
+        if not stationary and inquiry.spectrum.has_flat:  # along a flat direction, slope and curvature may be errors
+            inquiry.doubt()
     if stationary and face.gain > objective.precision * abs(f):
         # A hair from its bound, a variable may still have far to fall.
         stationary = objective.value(objective.inside(x + face.step)) > f - 4 * face.gain - objective.noise(f)

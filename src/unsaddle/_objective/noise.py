@@ -52,6 +52,10 @@ def measure_noise(sample: Callable[[float], tuple[float, Vector]], value: float,
         while found.distinct < 4 and span < 1e-2:
             span *= _RATIO
             found = _scatter(sample, span)
+        # A line this long may bend more than a cubic does, as on the floor of x⁴.
+        if found.value > 10 * precision * abs(value):
+            shorter = _scatter(sample, span / 4)
+            found = shorter if shorter.distinct >= 3 and shorter.value < found.value / 30 else found
         return found if np.isfinite(found.value) else Scatter(0.0, 0.0, 0)
     while not found.value <= 10 * precision * abs(value) and span > 1e-14:
         span /= _RATIO
