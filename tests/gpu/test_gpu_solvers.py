@@ -18,6 +18,11 @@ from unsaddle._objective.layout import to_numpy
 LARGE = 60_000
 
 
+@pytest.fixture(autouse=True)
+def large_means_on_the_card(monkeypatch):
+    monkeypatch.setattr("unsaddle._objective.vectors.ON_DEVICE_FROM", 5000)  # for JAX, ten times as many
+
+
 @pytest.fixture(params=["torch-float32", "torch-float64", "jax-float32", "jax-float64"])
 def on(request):
     """A namespace, a way to put an array on the GPU, and a test that one is there with the same type."""

@@ -11,7 +11,7 @@ from .._objective import Array, Operator, Vector, Vectors, norm
 # Up to this size the basis is kept orthogonal, which saves products. Beyond it that costs more than it saves.
 _ORTHOGONAL_UP_TO = 1500
 # The part of a longer basis that is kept, in single precision. The rest is rebuilt when a Ritz vector is wanted.
-_KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 24
+_KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 20
 # Up to this many steps, all Ritz pairs cost less than one found by bisection.
 _ALL_AT_ONCE = 16
 _MOST_TALLIES = 8

@@ -80,7 +80,8 @@ class JaxSource(Source):
         super().__init__(layout)
         self.dtype = np.float32 if all(layout.single_precision) else np.float64
         self._device = min(layout.leaves[0].devices(), key=lambda device: device.id)
-        if layout.size >= vectors.ON_DEVICE_FROM and not shares_host_memory(self._device):
+        # On a card each of the solver's own operations is compiled too, for seconds in all, so that pays only later.
+        if layout.size >= 10 * vectors.ON_DEVICE_FROM and not shares_host_memory(self._device):
             self.vectors = JaxVectors(self.dtype, self._device)
         self.traced = True  # until the objective is found to branch on values in Python
         self._compiled: dict[Transform, Function] = {}
