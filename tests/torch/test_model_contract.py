@@ -269,3 +269,11 @@ def test_too_much_data_is_refused_after_one_batch(monkeypatch):
 def test_half_precision_is_not_moved(name):
     with pytest.raises(TypeError, match=r"model\.float"):
         ALL[name](mlp().bfloat16(), loss, DATA)
+
+
+def test_a_criterion_or_a_bare_pair_is_refused_with_the_remedy():
+    model, pair = torch.nn.Linear(3, 1), (torch.ones(5, 3), torch.ones(5, 1))
+    with pytest.raises(TypeError, match=r"MSELoss takes \(output, target\)"):
+        ut.curvature(model, torch.nn.MSELoss(), [pair])
+    with pytest.raises(TypeError, match=r"pass \[batch\]"):
+        ut.curvature(model, lambda model, batch: model(batch[0]).sum(), pair)

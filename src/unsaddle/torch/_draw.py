@@ -110,6 +110,8 @@ def _check(data: Any, name: str) -> None:
     # The inputs and targets of one batch, unlike a run of batches, are arrays of different kinds.
     arrays = isinstance(data, list | tuple) and all(isinstance(item, torch.Tensor) for item in data)
     one_batch = arrays and len({(item.ndim, item.dtype) for item in data}) > 1
+    # A list of two may also be batches of sequences with different lengths; a tuple is how people write (X, y).
+    one_batch |= arrays and type(data) is tuple and len(data) == 2 and data[0].shape[1:] != data[1].shape[1:]
     if one_batch or isinstance(data, torch.Tensor | np.ndarray | Mapping | str):
         raise TypeError(f"{name} must yield batches, and this looks like one batch: pass [batch]")
     if isinstance(data, torch.utils.data.Dataset) and not isinstance(data, Iterable):

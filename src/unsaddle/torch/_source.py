@@ -222,6 +222,11 @@ def open_source(
     chosen = choose(model, params)
     if not callable(loss_fn):
         raise TypeError(f"loss_fn must be a function of (model, batch), got {type(loss_fn).__name__}")
+    if isinstance(loss_fn, torch.nn.modules.loss._Loss):
+        raise TypeError(
+            f"loss_fn takes (model, batch), and {type(loss_fn).__name__} takes (output, target): "
+            "pass lambda model, batch: criterion(model(batch[0]), batch[1])"
+        )
     with ExitStack() as stack, np.errstate(all="ignore"):
         stack.enter_context(borrowed(model))
         batches = draw(stack, data, weight, max_batches, streams["data"])
