@@ -16,6 +16,7 @@ nav:
   - problems.md
   - theory.md
   - benchmarks.md
+  - interfaces.md
   - reference.md
   - architecture.md
 theme: readthedocs
