@@ -187,8 +187,10 @@ class KrylovSpectrum(Spectrum):
         evidence = lanczos.evidence(level)
         self._settled = evidence >= needed
         self._proven = level if self._settled else -math.inf
-        self._negative = evidence == -math.inf and lanczos.evidence(min(level, -margin / 3)) == -math.inf
-        return self._settled or evidence == -math.inf
+        if evidence == -math.inf:  # errors may rule out a bound, and yet leave a way down to be found
+            evidence = lanczos.evidence(min(level, -min(margin / 3, HTOL * self.size)))
+        self._negative = evidence == -math.inf
+        return self._negative or evidence >= needed
 
     @property
     def negative(self) -> bool:

@@ -126,7 +126,9 @@ def balance(hessian: Hessian, movable: Vector | None) -> tuple[Vector, bool]:
                 break
         if not hessian.exact and (least <= 1 / UNEVEN or uneven):
             errors = abs(scale * hessian.error(u, product)) / typical
-            trusted = vectors.xp.minimum(ratios + 1e4 * errors, ratios.clip(min=1.0))
+            # Only an error beyond the usual one holds a row back, and none makes a row look large.
+            padded = ratios + 1e4 * errors
+            trusted = vectors.xp.minimum(padded / (vectors.median(padded) or 1.0), ratios.clip(min=1.0))
             ratios = vectors.xp.where(errors > 0.1 * ratios, ratios.clip(min=1.0), trusted)
         scale = scale / math.sqrt(typical)
         if float(ratios.min()) > 1 / UNEVEN and float(ratios.max()) < UNEVEN:
