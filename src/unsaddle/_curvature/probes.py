@@ -288,6 +288,11 @@ class Prober:
         allowed = max(self.threshold, 1e-5 * behind)
         if not (behind > 100 * max(self.threshold, -rise) and rise <= allowed):
             return False
+        if rough and rise > self.threshold and 0 < 1e3 * behind < (drop := self.objective.first_value - f):
+            # Along a symmetry of scale, the little that the direction is off grows into a pole at the centre.
+            centre = self.at(-unit, min(size, reach)).f - f
+            if centre > 2 * drop:
+                return False
         return bool(self.at(unit, min(4 * distance, reach)).f - min(f, ahead.f) <= 16 * allowed)
 
     def has_lost_effect(self, travel: Vector) -> bool:

@@ -252,6 +252,8 @@ class Auto:
         if finding.kind is not Kind.MINIMUM or self.setting.gtol is not None or self.valleys >= _MOST_VALLEYS:
             return False
         spectrum = finding.spectrum
+        if self.objective.differences and not self.examiner.goes_dense(0):  # each further verdict would cost n² values
+            return False
         gained = finding.point.f < self.valley_value - 100 * self.objective.noise(finding.point.f)
         if not (finding.degenerate and spectrum and gained):
             return False
