@@ -74,21 +74,9 @@ def test_a_cpu_checkpoint_of_version_1_goes_on_as_it_did(cuda, name, closure):
     torch.testing.assert_close(x.cpu(), checkpoint["end"], rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "make", [*FACTORIES.values(), lambda params, seed: Perturbed(torch.optim.Adam(params, fused=True), seed=seed)]
-)
+@test_optimizers.each_and_fused
 def test_an_overflow_under_grad_scaler_leaves_no_trace(cuda, make):
-    plain, scaled = zeros(3, device=cuda), zeros(3, device=cuda)
-    descend(make([plain], seed=0), [plain], 10)
-    optimizer, scaler = make([scaled], seed=0), torch.amp.GradScaler(cuda.type)
-    for step in range(12):
-        optimizer.zero_grad()
-        scaler.scale(ring(scaled)).backward()
-        if step in (0, 8):
-            scaled.grad[0] = torch.inf
-        scaler.step(optimizer)
-        scaler.update()
-    assert torch.equal(plain, scaled)
+    test_optimizers.check_overflow_under_grad_scaler(make, cuda)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])

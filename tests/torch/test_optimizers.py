@@ -22,6 +22,9 @@ FACTORIES = {
     "Perturbed": lambda params, lr=0.05, **more: Perturbed(torch.optim.Adam(params, lr, eps=1e-4), window=8, **more),
 }
 each = pytest.mark.parametrize("make", FACTORIES.values(), ids=FACTORIES)
+each_and_fused = pytest.mark.parametrize(
+    "make", [*FACTORIES.values(), lambda params, seed: Perturbed(torch.optim.Adam(params, fused=True), seed=seed)]
+)
 
 
 def zeros(*shape, **options):
@@ -273,13 +276,10 @@ def test_schedulers_drive_it_even_after_loading(make, schedule):
     assert getattr(optimizer, "inner", optimizer).param_groups[0]["lr"] == scheduler.get_last_lr()[0] != 0.05
 
 
-@pytest.mark.parametrize(
-    "make", [*FACTORIES.values(), lambda params, seed: Perturbed(torch.optim.Adam(params, fused=True), seed=seed)]
-)
-def test_an_overflow_under_grad_scaler_leaves_no_trace(make):
-    plain, scaled = zeros(3), zeros(3)
+def check_overflow_under_grad_scaler(make, device):
+    plain, scaled = zeros(3, device=device), zeros(3, device=device)
     descend(make([plain], seed=0), [plain], 10)
-    optimizer, scaler = make([scaled], seed=0), torch.amp.GradScaler("cpu")
+    optimizer, scaler = make([scaled], seed=0), torch.amp.GradScaler(device.type)
     for step in range(12):
         optimizer.zero_grad()
         scaler.scale(ring(scaled)).backward()
@@ -288,6 +288,11 @@ def test_an_overflow_under_grad_scaler_leaves_no_trace(make):
         scaler.step(optimizer)
         scaler.update()
     assert torch.equal(plain, scaled)
+
+
+@each_and_fused
+def test_an_overflow_under_grad_scaler_leaves_no_trace(make):
+    check_overflow_under_grad_scaler(make, torch.device("cpu"))
 
 
 @each
