@@ -194,7 +194,7 @@ def _covariance_at(setting: Setting, finding: Finding) -> Covariance:
     free, matrix = ~np.isin(np.arange(size), list(reasons)), np.zeros((size, size))
     if free.any() and (spectrum := _free_spectrum(setting, finding, free)).dimension:
         matrix, void = Information(spectrum).invert(finding.degenerate)
-        reason = _FLAT + " (flat to within float32: try float64)" * (objective.single)
+        reason = _FLAT + " (flat to within float32: try float64)" * objective.single
         reasons |= dict.fromkeys(np.flatnonzero(void).tolist(), reason)
     matrix[list(reasons), :] = matrix[:, list(reasons)] = np.nan
     names = tuple(map(objective.layout.name, range(size)))

@@ -107,10 +107,14 @@ class Examiner:
         hessian.resize()
         return self._survey(hessian, dense, budget, frame)
 
+    def _hessian_on_the_way(self, point: Point) -> Hessian:
+        """The Hessian where no slope holds a variable at its bound."""
+        self._select(point._replace(g=0 * point.x))
+        return Hessian(self.setting, point, self.scheme)
+
     def look(self, point: Point, dense: bool, budget: float) -> Survey:
         """The curvature at a point on the way, for a step or a scale: at most `budget` steps of Lanczos, no verdict."""
-        self._select(point._replace(g=0 * point.x))
-        hessian, frame = Hessian(self.setting, point, self.scheme), Frame()
+        hessian, frame = self._hessian_on_the_way(point), Frame()
         survey = self._survey_in_natural_units(hessian, dense, budget, frame)
         if hessian.noise_swamps(survey.spectrum.scale, survey.spectrum.size):
             hessian.sharpen(survey.spectrum.unit_scale, self._unfixed)
@@ -120,8 +124,7 @@ class Examiner:
     def mild_scale(self, point: Point) -> Vector | None:
         """A scale for a descent from a few plain products; None where that takes a proper `look`."""
         objective = self.setting.objective
-        self._select(point._replace(g=0 * point.x))
-        hessian = Hessian(self.setting, point, self.scheme)
+        hessian = self._hessian_on_the_way(point)
         if hessian.noisy or objective.scale is not objective.x_scale or not isinstance(objective.scale, float):
             return None
         return mild_scale(hessian, self._unfixed)
@@ -132,8 +135,7 @@ class Examiner:
         The slopes size the steps. The scale must be accurate: one that broke a symmetry would change the path.
         """
         objective, (x, f, g) = self.setting.objective, point
-        self._select(point._replace(g=0 * x))
-        hessian = Hessian(self.setting, point, self.scheme)
+        hessian = self._hessian_on_the_way(point)
         if f and objective.diff_step is None and not objective.differences:
             shares = objective.vectors.xp.where(g == 0, 1.0, abs(f) / (abs(g) * hessian.lengths))
             hessian.steps = hessian.steps * shares.clip(1e-3 * abs(x) / hessian.lengths + 1e-20, 0 * x + 1e5)

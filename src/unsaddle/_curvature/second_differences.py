@@ -1,6 +1,6 @@
 """The Hessian from values alone, by symmetric second differences.
 
-Beside differences of difference gradients they need half the values for a matrix, and are a thousand times as exact.
+Beside differences of difference gradients they need half the values for a matrix, and round less.
 """
 
 import numpy as np
