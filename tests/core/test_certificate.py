@@ -201,7 +201,7 @@ def test_a_ritz_vector_is_rebuilt_past_the_kept_basis(monkeypatch):
     lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(2000), Vectors())
     for _ in range(50):
         lanczos.step()
-    assert lanczos.kept < 50
+    assert not lanczos.all_kept
     assert abs(lanczos.combine(lanczos.ritz(0).coefficients)[0]) == pytest.approx(1, abs=1e-5)
 
 

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import unsaddle.torch as ut
 from tests.torch.models import MODELS, Lambda, assert_ends, cross_entropy, dense_hessian, examples, loader, mlp
-from unsaddle.torch import _ends, _source
+from unsaddle.torch import _source
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -173,7 +173,7 @@ def test_planted_ends_are_found_in_any_units(size, shift, exponent, seed):
 @pytest.mark.parametrize("rows", [0, 30])
 def test_vectors_are_right_when_the_basis_is_not_all_kept(rows, monkeypatch):
     size = 400_000
-    monkeypatch.setattr(_ends, "_BASIS_ENTRIES", rows * size)
+    monkeypatch.setattr("unsaddle._curvature.lanczos._COSTLY_ENTRIES", rows * size)
     values = np.concatenate([[-0.03], np.linspace(0, 1, size - 2), [2.0]])
     found = planted(values)
     assert found.nfev > 40

@@ -79,9 +79,8 @@ class Examiner:
         find_scale = source.slope_scale if isinstance(source, DenseHessian) else lambda: source.scale
         face = face_at(setting.objective, point, setting.gradient(point), find_scale, self._doubt)
         if isinstance(source, KrylovHessian) and face.inward is not None:
-            source.frame = Frame(
-                frame.scale, final=frame.final
-            )  # any other change of coordinates would bend the feasible cone
+            # Any other change of coordinates would bend the feasible cone.
+            source.frame = Frame(frame.scale, final=frame.final)
         return Survey(source, face, source.spectrum(face.movable))
 
     def _survey_in_natural_units(self, hessian: Hessian, dense: bool, budget: float, frame: Frame) -> Survey:

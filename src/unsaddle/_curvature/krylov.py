@@ -37,7 +37,7 @@ class KrylovHessian:
 
     @cached_property
     def balanced(self) -> tuple[Vector, bool]:
-        return balance(self.hessian, self._movable)
+        return balance(self.hessian, self._movable, self.frame.scale)
 
     @property
     def scale(self) -> Vector:
@@ -86,15 +86,16 @@ class KrylovSpectrum(Spectrum):
 
     def _begin(self, frame: Frame) -> None:
         self._chart = Chart(frame, self.movable, self.setting.domain.projector(self.point.x, frame.scale, self.movable))
-        self._frame, self.scale, self.rescaled = frame, frame.scale, not frame.is_plain
+        self.scale, self.rescaled = frame.scale, not frame.is_plain
         self.may_be_inflated = self.rescaled and not frame.final
         self.finite, self.size, self.lowest = True, 0.0, math.inf
         self._flat, self._negative, self._settled = False, False, False
         self._proven = -math.inf  # the level below which no eigenvalue lies, once Lanczos has shown that
         self._vector: Vector = None
         # The sums of the squares of the first products, and of their vectors, which soon gather on a few variables.
+        # Without a floor, an entry that is small by chance would make its row look large.
         self._rows: Vector = 0.0
-        self._weights: Vector = 1e-30
+        self._weights: Vector = 0.1 / self.dimension
         if not isinstance(self.scale, float):  # each variable's difference step follows its scale
             self.hessian.steps = self.scale * self.vectors.median(self._steps / self.scale)
         self._lanczos = self._fresh_run()
@@ -105,7 +106,8 @@ class KrylovSpectrum(Spectrum):
         return self._lanczos_from(self.vectors.normal(self.setting.streams["lanczos"], self.objective.size))
 
     def _lanczos_from(self, start: Vector) -> Lanczos:
-        return Lanczos(self._product, self._chart.restricted(start), self.vectors, self._chart.project, self.dimension)
+        start, costly = self._chart.restricted(start), self.objective.source.costly
+        return Lanczos(self._product, start, self.vectors, self._chart.project, self.dimension, costly=costly)
 
     def _product(self, v: Vector) -> Vector:
         stretched, steps = self._chart.stretched(v), self._lanczos.steps
@@ -128,7 +130,7 @@ class KrylovSpectrum(Spectrum):
 
     def _measure_in_user_units(self) -> None:
         """Other coordinates hide the ends of the user's own spectrum, so take a product near each."""
-        frame, product = self._frame, self._first_product
+        frame, product = self._chart.frame, self._first_product
         stiff, soft = product / (norm(product) or 1.0), self._lanczos.start
         if frame.axes is not None:
             stiff, soft = stiff + 2 * frame.axes[0] * math.copysign(1.0, frame.axes[0] @ stiff), frame.axes[-1]
@@ -143,7 +145,7 @@ class KrylovSpectrum(Spectrum):
         """How far below zero the scaled curvature may lie, so that the tolerance holds in the user's units too."""
         if not self._user_size:
             return self.tolerance * self.size
-        return self.tolerance * min(self.size, self._user_size * self._frame.extremes()[0])
+        return self.tolerance * min(self.size, self._user_size * self._chart.frame.extremes()[0])
 
     def _run(self, most_steps: float, stop_at_flat: bool = False) -> bool:
         """Go on until the question is answered (True), or until `most_steps` or a flat direction stops the run."""
@@ -298,7 +300,7 @@ class KrylovSpectrum(Spectrum):
         if slope <= noise * math.sqrt(self.dimension) or self.size <= 9 * self.error:
             return Newton(0 * slopes, 0.0)
         if estimate is not None and self._descent_knew_scale():
-            if not self._flat and self._lanczos.steps <= self._lanczos.kept:
+            if not self._flat and self._lanczos.all_kept:
                 direction, curvature = self._lowest_so_far()
                 along = -float(direction @ self.residual) / curvature
                 if abs(along) * largest(direction / self.hessian.lengths) > 7 * NEGLIGIBLE_STEP:
@@ -335,7 +337,7 @@ class KrylovSpectrum(Spectrum):
         if self.size <= 9 * self.error:
             return Trial(True, True)
         lanczos = self._lanczos
-        at_hand = not self._flat and (lanczos.steps <= lanczos.kept or self._vector is not None)
+        at_hand = not self._flat and (lanczos.all_kept or self._vector is not None)
         softest = self._lowest_so_far() if at_hand else None
         trial = KrylovTrial(self, self._chart, self.solve).run(newton, softest, lanczos.steps)
         if softest and softest[1] < HTOL * self._user_size:  # it may be flat, and scaled up to look ordinary
@@ -359,7 +361,7 @@ class KrylovSpectrum(Spectrum):
         return self._settled
 
     def seed(self, floor: float = 0.0) -> tuple[Vector | None, float]:
-        size, (scale, axes, stretches, _) = self.size or 1.0, self._frame
+        size, (scale, axes, stretches, _) = self.size or 1.0, self._chart.frame
         if axes is None or self.objective.size > _SEED_MATRIX_UP_TO:
             return (None if isinstance(scale, float) else scale**2), 1 / size
         squares = np.minimum(stretches**2, max(size / (floor or 1e-300), 1.0))
@@ -372,7 +374,7 @@ class KrylovSpectrum(Spectrum):
         bound = lanczos.lower_bound(self._overlap, self._proven) - self._margin
         found = [lanczos.ritz(0).value, lanczos.ritz(-1).value]
         if self.rescaled:
-            shortest, longest = self._frame.extremes()
+            shortest, longest = self._chart.frame.extremes()
             bound /= shortest if bound < 0 else longest
             found = self._found.copy()
             if self._vector is not None:

@@ -10,7 +10,10 @@ from .._objective import Array, Operator, Vector, Vectors, norm
 
 # Up to this size the basis is kept orthogonal, which saves products. Beyond it that costs more than it saves.
 _ORTHOGONAL_UP_TO = 1500
-# The part of a longer basis that is kept, in single precision. The rest is rebuilt when a Ritz vector is wanted.
+# Costly products are worth that at any size, for as many first vectors as fit. A network has a few large eigenvalues,
+# which these vectors span. The plain recurrence finds them over and over, which doubles its products.
+_COSTLY_ENTRIES, _FEWEST_ROWS = 2**26, 24
+# The part of any other basis that is kept, in single precision. The rest is rebuilt when a Ritz vector is wanted.
 _KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 20
 # Up to this many steps, all Ritz pairs cost less than one found by bisection.
 _ALL_AT_ONCE = 16
@@ -41,6 +44,8 @@ class Lanczos:
         vectors: Vectors,
         project: Operator | None = None,
         dimension: int | None = None,
+        *,
+        costly: bool = False,
     ) -> None:
         self._operator, self._vectors, self._project = operator, vectors, project
         size = len(start)
@@ -53,9 +58,11 @@ class Lanczos:
         self._tallies: dict[tuple[float, int], tuple[int, float, float, float, float]] = {}
         self._pairs: dict[int, Ritz] = {}
         self._pair: tuple[Vector, Vector] = (None, self.start)
-        self._orthogonal = size <= _ORTHOGONAL_UP_TO
-        self._basis: Vector = vectors.zeros((min(32, size), size)) if self._orthogonal else []
-        self._room = size if self._orthogonal else max(_KEPT_AT_LEAST, _KEPT_ENTRIES // size)
+        rows = min(size, _COSTLY_ENTRIES // size)
+        self._orthogonal = size <= _ORTHOGONAL_UP_TO or (costly and rows >= _FEWEST_ROWS)
+        # How many basis vectors `combine` can use without further products.
+        self.room = rows if self._orthogonal else max(_KEPT_AT_LEAST, _KEPT_ENTRIES // size)
+        self._basis: Vector = vectors.zeros((min(32, rows), size)) if self._orthogonal else []
         self._pair_at_cut = self._pair
 
     @property
@@ -66,30 +73,39 @@ class Lanczos:
     def beta(self) -> Array:
         return np.array(self._beta)
 
-    def _recur(self, previous: Vector, current: Vector, last_beta: float) -> tuple[Vector, float]:
+    def _recur(self, k: int, previous: Vector, current: Vector) -> tuple[Vector, float]:
+        """Basis vector k + 1 before it is normalized, and the k-th diagonal entry."""
         product = self._operator(current)
         if previous is None:
             following = 1.0 * product  # the operator may keep what it returns
         else:
-            following = previous * -last_beta
+            following = previous * -self._beta[k - 1]
             following += product
         alpha = float(current.dot(following))
         following -= alpha * current
-        return (self._project(following) if self._project else following), alpha
+        if self._project:
+            following = self._project(following)
+        if self._orthogonal:
+            basis = self._basis[: k + 1]
+            following -= self._vectors.vecmat(self._vectors.matvec(basis, following), basis)
+        return following, alpha
+
+    def _keep(self, k: int, vector: Vector) -> None:
+        if not self._orthogonal:
+            self._basis.append(self._vectors.single_precision(vector))
+            return
+        if k == len(self._basis):
+            self._basis = self._vectors.xp.concatenate([self._basis, self._basis[: self.room - k]])
+        self._basis = self._vectors.with_row(self._basis, k, vector)
 
     def step(self) -> None:
-        k, (previous, current), vectors = self.steps, self._pair, self._vectors
-        following, alpha = self._recur(previous, current, self._beta[-1] if k else 0.0)
-        if self._orthogonal:
-            if k == len(self._basis):
-                self._basis = vectors.xp.concatenate([self._basis, self._basis[: self._room - k]])
-            self._basis = vectors.with_row(self._basis, k, current)
-            basis = self._basis[: k + 1]
-            following -= vectors.vecmat(vectors.matvec(basis, following), basis)
-        elif k < self._room:
-            self._basis.append(vectors.single_precision(current))
+        k, (previous, current) = self.steps, self._pair
+        if k < self.room:
+            self._keep(k, current)
+        following, alpha = self._recur(k, previous, current)
         beta = norm(following)
-        if math.isfinite(beta) and (beta < 1e-14 * abs(alpha) or (self._orthogonal and k + 1 >= self.dimension)):
+        complete = self._orthogonal and self.dimension <= k + 1 <= self.room
+        if math.isfinite(beta) and (complete or beta < 1e-14 * abs(alpha)):
             beta = 0.0
         self._alpha.append(alpha)
         self._beta.append(beta)
@@ -99,7 +115,7 @@ class Lanczos:
         if beta:
             following /= beta
         self._pair = (current, following)
-        if self.steps == self._room:
+        if self.steps == self.room:
             self._pair_at_cut = self._pair
 
     def ritz(self, index: int) -> Ritz:
@@ -127,23 +143,22 @@ class Lanczos:
 
     def combine(self, coefficients: Array) -> Vector:
         """The combination of the first basis vectors."""
+        kept, (previous, current) = coefficients[: self.room], self._pair_at_cut
         if self._orthogonal:
-            return self._vectors.array(coefficients) @ self._basis[: len(coefficients)]
-        total, (previous, current) = 0 * self.start, self._pair_at_cut
-        for k, weight in enumerate(coefficients.tolist()):
-            if k < self._room:
-                total += weight * self._basis[k]
-                continue
-            total += weight * current
+            total = self._vectors.vecmat(self._vectors.array(kept), self._basis[: len(kept)])
+        else:
+            total = 0 * self.start
+            for weight, vector in zip(kept.tolist(), self._basis, strict=False):
+                total += weight * vector
+        for k in range(self.room, len(coefficients)):
+            total += coefficients.item(k) * current
             if k + 1 < len(coefficients):
-                following = self._recur(previous, current, self._beta[k - 1])[0]
-                previous, current = current, following / self._beta[k]
+                previous, current = current, self._recur(k, previous, current)[0] / self._beta[k]
         return total
 
     @property
-    def kept(self) -> int:
-        """How many basis vectors `combine` can use without further products."""
-        return min(self.steps, self._room)
+    def all_kept(self) -> bool:
+        return self.steps <= self.room
 
     def evidence(self, level: float, side: int = 1) -> float:
         """−log of the largest component that the start can have along any eigenvector at or below `level`.

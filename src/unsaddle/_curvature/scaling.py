@@ -100,14 +100,14 @@ def mild_scale(hessian: Hessian, movable: Vector | None) -> Vector | None:
     return vectors.xp.exp((rows.clip(-_ALIKE, _ALIKE) - rows) / 2) if largest(rows) < _MILD else None
 
 
-def balance(hessian: Hessian, movable: Vector | None) -> tuple[Vector, bool]:
-    """The scale that brings the norm of each row of the Hessian near one, and whether it differs between variables.
+def balance(hessian: Hessian, movable: Vector | None, known: Vector = 1.0) -> tuple[Vector, bool]:
+    """The scale that brings the norm of each row of the Hessian near one, and whether the `known` one was uneven.
 
     This is Ruiz's iteration with the row norms estimated from random products. A row that is only the error of the
     differences is left as it is: scaled up, it would pass for curvature.
     """
     vectors, mask = hessian.objective.vectors, 1.0 if movable is None else movable
-    scale, uneven = 0 * hessian.point.x + 1, False
+    scale, uneven = 0 * hessian.point.x + known, False
     for _ in range(_MOST_ROUNDS):
         squares = 0 * scale
         for probes in range(1, _MOST_PROBES + 1):

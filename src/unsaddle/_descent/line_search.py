@@ -34,7 +34,7 @@ def is_exhausted(short: Trial, long: Trial, first_slope: Any, noise: Any) -> Any
     return (long.length - short.length <= 0.1 * short.length) | (-first_slope * long.length < 0.01 * noise)
 
 
-def _either(condition: Any, chosen: Any, other: Any) -> Any:
+def _where(condition: Any, chosen: Any, other: Any) -> Any:
     """`np.where`, which on one start's scalars would cost more than the rest of a search."""
     return np.where(condition, chosen, other) if isinstance(condition, np.ndarray) else chosen if condition else other
 
@@ -42,7 +42,7 @@ def _either(condition: Any, chosen: Any, other: Any) -> Any:
 def longer(short: Trial, first_slope: Any) -> Any:
     """The next length while every trial has been too short: where the slope should vanish, within reason."""
     rise = 1 - short.slope / first_slope
-    return short.length * _either(rise > 1e-6, 1 / _either(rise > 0.01, rise, 0.01), 4.0)
+    return short.length * _where(rise > 1e-6, 1 / _where(rise > 0.01, rise, 0.01), 4.0)
 
 
 def between(short: Trial, long: Trial, failures: Any) -> Any:
@@ -54,7 +54,7 @@ def between(short: Trial, long: Trial, failures: Any) -> Any:
     cubic = 1 - (far + root - bend) / (far - near + 2 * root)
     parabola = -near / (2 * (rise - near))
     # Against a steep wall the cubic stays too far out and the parabola too close in.
-    share = _either(cubic < parabola, cubic, _either(abs(cubic) < np.inf, (cubic + parabola) / 2, parabola))
-    share = _either((abs(rise) < np.inf) & (share > 0), share, 0.3 / failures)
-    closest = _either(short.length > 0, 0.1, 0.1**failures)
-    return short.length + width * _either(share < closest, closest, _either(share > 0.7, 0.7, share))
+    share = _where(cubic < parabola, cubic, _where(abs(cubic) < np.inf, (cubic + parabola) / 2, parabola))
+    share = _where((abs(rise) < np.inf) & (share > 0), share, 0.3 / failures)
+    closest = _where(short.length > 0, 0.1, 0.1**failures)
+    return short.length + width * _where(share < closest, closest, _where(share > 0.7, 0.7, share))

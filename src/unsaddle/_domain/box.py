@@ -4,7 +4,7 @@ from .._objective import Vector, Vectors
 from .space import Domain, Metric
 
 
-def _either(choice: Vector, first: Vector, second: Vector) -> Vector:
+def _mask_where(choice: Vector, first: Vector, second: Vector) -> Vector:
     """`where` for masks. On a long vector that branches at every entry, and takes five times as long."""
     return (choice & first) | (~choice & second)
 
@@ -21,16 +21,16 @@ class Box(Domain):
         return xp.minimum(xp.maximum(x, self.lower), self.upper)
 
     def feasible(self, x: Vector, v: Vector) -> Vector:
-        return v * _either(v < 0, x > self.lower, x < self.upper)
+        return v * _mask_where(v < 0, x > self.lower, x < self.upper)
 
     def residual(self, x: Vector, gradient: Vector) -> Vector:
-        return gradient * _either(gradient > 0, x > self.lower, x < self.upper)
+        return gradient * _mask_where(gradient > 0, x > self.lower, x < self.upper)
 
     def direction(self, x: Vector, gradient: Vector, metric: Metric) -> Vector:
         # A variable that a plain gradient step takes to its bound goes there, and the rest take the quasi-Newton
         # step. Holding only those already on a bound would let the others creep up to theirs in ever shorter steps.
         step = metric.diagonal() * gradient
-        free = _either(gradient > 0, step < x - self.lower, step > x - self.upper)
+        free = _mask_where(gradient > 0, step < x - self.lower, step > x - self.upper)
         return self.feasible(x, -self.vectors.xp.where(free, metric.apply(gradient * free), step))
 
     def secant(self, step: Vector, change: Vector) -> Vector:

@@ -20,6 +20,7 @@ class Source(ABC):
     fused = True  # the value comes with the gradient at no extra cost
     has_products = False
     has_matrix = False  # the user's own dense Hessian, which costs one call
+    costly = False  # an evaluation takes far longer than any arithmetic on its vectors
     writable = False  # the caller may overwrite a gradient
 
     def __init__(self, layout: Layout) -> None:

@@ -9,13 +9,12 @@ from unsaddle._curvature import Setting
 from unsaddle._curvature.hessian import Hessian, Scheme
 from unsaddle._curvature.lanczos import Lanczos, Ritz, overlap_quantile
 from unsaddle._inputs import make_setting
-from unsaddle._objective import BudgetSpent, Vector, Vectors, norm
+from unsaddle._objective import BudgetSpent, Vector, norm
 from unsaddle.torch._source import ModelSource
 
 ACCURACY, FLOOR = 0.01, 1e-5  # shares of the eigenvalue, and of the norm
 FAILURE_PROBABILITY = 0.01  # for each end, on the least favourable spectrum
 _MOST_STEPS = 10_000
-_BASIS_ENTRIES, _FEWEST_ROWS = 2**26, 24
 PARAMETERS = "the model's parameters"
 
 
@@ -34,40 +33,6 @@ class Ends(NamedTuple):
     converged: bool
     exact: bool  # the products were autograd's
     runners_up: list[End]  # the next lowest pairs, of no stated accuracy
-
-
-class _Basis:
-    """The first Lanczos vectors, to which all later ones are held orthogonal.
-
-    A network has a few large eigenvalues. The plain recurrence finds them over and over, which doubles its products.
-    """
-
-    def __init__(self, hessian: Hessian, vectors: Vectors, size: int) -> None:
-        room = min(_BASIS_ENTRIES // size, size, _MOST_STEPS)
-        self.room = room if room >= min(size, _FEWEST_ROWS) else 0
-        self._hessian, self._vectors = hessian, vectors
-        self._rows = vectors.zeros((min(self.room, 64), size))
-        self._steps = 0
-
-    def product(self, v: Vector) -> Vector:
-        if self._steps == len(self._rows) < self.room:
-            self._rows = self._vectors.xp.concatenate([self._rows, self._rows[: self.room - self._steps]])
-        if self._steps < self.room:
-            self._rows[self._steps] = v
-        self._steps += 1
-        return self._hessian(v)
-
-    def project(self, v: Vector) -> Vector:
-        rows = self._rows[: self._steps]
-        return v - (rows @ v) @ rows if self.room else v
-
-    def vector(self, lanczos: Lanczos, ritz: Ritz) -> Vector:
-        if len(ritz.coefficients) <= self.room:
-            vector = self._vectors.array(ritz.coefficients) @ self._rows[: len(ritz.coefficients)]
-        else:
-            self._steps = lanczos.kept  # from there on, the recurrence is run again
-            vector = lanczos.combine(ritz.coefficients)
-        return vector / norm(vector)
 
 
 def _hessian(setting: Setting, x: Vector) -> tuple[Hessian, bool]:
@@ -111,35 +76,37 @@ def find_ends(setting: Setting, x: Vector, share: float, floor: float, runners_u
     """
     with trusted_hessian(setting, x) as hessian:
         objective, vectors = hessian.objective, hessian.objective.vectors
-        basis = _Basis(hessian, vectors, objective.size)
         start = vectors.normal(setting.streams["lanczos"], objective.size)
-        lanczos = Lanczos(basis.product, start, vectors, basis.project)
+        lanczos = Lanczos(hessian, start, vectors, costly=True)
         needed = -math.log(overlap_quantile(FAILURE_PROBABILITY, objective.size))
         pairs: dict[int, Ritz] = {}
         open_sides = {1, -1}
-        while open_sides and lanczos.steps < _MOST_STEPS and _can_afford(setting, hessian, lanczos, basis):
+        while open_sides and lanczos.steps < _MOST_STEPS and _can_afford(setting, hessian, lanczos):
             lanczos.step()
             if not lanczos.finite:
                 raise NoCurvature(f"the gradient is not finite beside {PARAMETERS}, so the loss has no curvature")
             now = {1: lanczos.ritz(0), -1: lanczos.ritz(-1)}
             size = max(-now[1].value, now[-1].value)
             for side, ritz in now.items():
-                if side in open_sides or lanczos.steps <= basis.room:
+                if side in open_sides or lanczos.all_kept:
                     pairs[side] = ritz
                 margin = max(share * abs(ritz.value) / (1 + share), floor * size)
                 if lanczos.exhausted or lanczos.evidence(ritz.value - side * margin, side) >= needed:
                     open_sides.discard(side)
         if not pairs:
             raise BudgetSpent
-        free = lanczos.steps if lanczos.steps <= basis.room else 0  # further vectors would cost products
+        free = lanczos.steps if lanczos.all_kept else 0  # further vectors would cost products
         wanted = [pairs[1], pairs[-1], *(lanczos.ritz(k) for k in range(1, min(1 + runners_up, free)))]
-        lowest, highest, *others = (
-            End(ritz.value, setting.objective.vectors.array(basis.vector(lanczos, ritz))) for ritz in wanted
-        )
+        lowest, highest, *others = (_end(setting, lanczos, ritz) for ritz in wanted)
     return Ends(lowest, highest, not open_sides, hessian.exact, others)
 
 
-def _can_afford(setting: Setting, hessian: Hessian, lanczos: Lanczos, basis: _Basis) -> bool:
+def _end(setting: Setting, lanczos: Lanczos, ritz: Ritz) -> End:
+    vector = lanczos.combine(ritz.coefficients)
+    return End(ritz.value, setting.objective.vectors.array(vector / norm(vector)))
+
+
+def _can_afford(setting: Setting, hessian: Hessian, lanczos: Lanczos) -> bool:
     """Whether the budget covers one more step, and the steps that rebuild the two vectors afterwards."""
-    again = 2 * (lanczos.steps - lanczos.kept) if lanczos.steps >= basis.room else 0
+    again = 2 * max(lanczos.steps - lanczos.room, 0)
     return setting.objective.evaluations + (1 + again) * (1 if hessian.exact else 2) <= setting.objective.maxfev

@@ -37,6 +37,8 @@ def _nodes(loss: torch.Tensor) -> set[Any]:
 class ModelSource(TorchSource):
     """The weighted mean of `loss_fn` over `batches`. It works only while the model is `borrowed`."""
 
+    costly = True
+
     def __init__(
         self,
         model: nn.Module,
