@@ -155,3 +155,8 @@ def test_any_text_is_a_formula_or_a_value_error(text):
         return
     if formula.names:
         assert formula.value_and_gradient(np.ones(len(formula.names)))[1].shape == (len(formula.names),)
+
+
+@pytest.mark.parametrize("text", ["x + sqrt(max(x, 0))", "x + sqrt(-min(0, -x))"])
+def test_the_side_that_min_or_max_leaves_out_has_no_slope(text):
+    assert parse(text).value_and_gradient(np.array([[-1.0], [4.0]]))[1].tolist() == [[1.0], [1.25]]

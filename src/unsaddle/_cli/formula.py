@@ -59,6 +59,7 @@ FUNCTIONS = {
     "min": _rule(np.minimum, lambda r, a, b: np.heaviside(b - a, 0.5), lambda r, a, b: np.heaviside(a - b, 0.5)),
     "max": _rule(np.maximum, lambda r, a, b: np.heaviside(a - b, 0.5), lambda r, a, b: np.heaviside(b - a, 0.5)),
 }
+SELECTORS = (FUNCTIONS["min"], FUNCTIONS["max"])
 
 # A float is a constant, a string is a variable, and an integer is the result of that step.
 Operand = float | str | int
@@ -90,8 +91,13 @@ class Formula:
             rule, operands = self.steps[index]
             values = _values(operands, known)
             for operand, slope in zip(operands, rule.slopes, strict=True):
-                if not isinstance(operand, float):
-                    adjoints[operand] = adjoints.get(operand, 0.0) + adjoints[index] * slope(known[index], *values)
+                if isinstance(operand, float):
+                    continue
+                factor = slope(known[index], *values)
+                share = adjoints[index] * factor
+                if rule in SELECTORS:  # the side not chosen has no effect, or sqrt(max(x, 0)) would give ∞·0 below 0
+                    share = np.where(factor == 0, 0.0, share)
+                adjoints[operand] = adjoints.get(operand, 0.0) + share
         gradient = np.empty(np.shape(x))
         for position, name in enumerate(self.names):
             gradient[..., position] = adjoints[name]

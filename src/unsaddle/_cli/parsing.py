@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .formula import FUNCTIONS, NEGATIVE, OPERATORS, POWER, Formula, Operand, Rule
+from .formula import FUNCTIONS, NEGATIVE, OPERATORS, POWER, SELECTORS, Formula, Operand, Rule
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 64
@@ -174,7 +174,7 @@ class _Parser:
         operands = [self.expression([",", closing])]
         while self.take() == ",":
             operands.append(self.expression([",", closing]))
-        if rule in (FUNCTIONS["min"], FUNCTIONS["max"]) and len(operands) > 2:
+        if rule in SELECTORS and len(operands) > 2:
             return reduce(partial(self.apply, rule), operands)
         if len(operands) != len(rule.slopes):
             self.position -= 1
