@@ -95,7 +95,7 @@ def test_a_variable_that_is_not_named_is_free():
         ("x=0:1,0:1", "every item or none"),
         ("x=0:1,x=2:3", "twice"),
         ("x+y<=1", "constraint"),
-        ("x<=y", "not a number"),
+        ("x<=y", "general constraint"),
     ],
 )
 def test_unclear_bounds_are_refused(text, advice):
@@ -116,3 +116,13 @@ def test_any_text_is_read_or_a_value_error(text):
         assert np.shape(read_bounds(text, "xy", 2)) == (2, 2)
     with contextlib.suppress(ValueError):
         assert len(read_point(text)) > 0
+
+
+@pytest.mark.parametrize("point", [np.array([1, -2], np.float32), list(np.array([1.0, -2.0])), list(np.array([1, -2]))])
+def test_a_point_may_be_pasted_as_numpy_prints_it(point):
+    assert read_point(repr(point)).tolist() == [1, -2]
+
+
+def test_an_inequality_tells_constants_from_variables():
+    assert read_bounds("x>e, Pi<y", ["x", "y"], 2) == [(np.e, inf), (pi, inf)]
+    assert read_bounds("e<1", ["e"], 1) == [(-inf, 1)]

@@ -1,4 +1,4 @@
-"""Points and bounds as people type them."""
+"""Points, bounds and settings as people type them."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._objective import Array
-from .parsing import BRACKETS, NAME, constant, plain
+from .parsing import BRACKETS, CONSTANTS, NAME, constant, plain
 
 MAX_AXES = 8
 _DEPTH_CHANGE = dict.fromkeys(BRACKETS, 1) | dict.fromkeys(BRACKETS.values(), -1)
@@ -21,7 +21,9 @@ _BOUNDS_FORMS = "write 0:1 for every variable, 0:1,-2: for each in turn, or x=0:
 def _tidy(text: str) -> str:
     """The text with only those spaces that separate items: `1 -2` is two numbers, and `1 - 2` is one."""
     text = " ".join(plain(text).split())
-    text = re.sub(r"^array\((.*)\)$", r"\1", text)
+    # What NumPy prints around its numbers.
+    text = re.sub(r"^array\((.*?)(?:, ?dtype=\w+)?\)$", r"\1", text)
+    text = re.sub(r"\b(?:float|int)\d\d(?=\()", "", text)
     text = re.sub(
         r" ?([,;=*/^<>]) ?| ?([-+]) |([([{]) | ([)\]}])| (:) ", lambda match: match[match.lastindex or 0], text
     )
@@ -134,15 +136,15 @@ def _range(text: str) -> tuple[float, float]:
     return _side(sides[0], -math.inf), _side(sides[1], math.inf)
 
 
-def _as_range(item: str) -> str:
+def _as_range(item: str, names: Sequence[str]) -> str:
     """`0<=x<=1` as `x=0:1`, and `x>=0` as `x=0:`. Anything else stays as it is."""
     parts = re.split("<=?", item) if "<" in item else re.split(">=?", item)[::-1]
     if len(parts) == 1:
         return item
     if len(parts) == 2:
-        is_variable = re.fullmatch(NAME, parts[0]) and parts[0] not in ("pi", "π")
+        is_variable = re.fullmatch(NAME, parts[0]) and (parts[0] in names or parts[0] not in CONSTANTS)
         parts = ["", *parts] if is_variable else [*parts, ""]
-    if len(parts) != 3 or not re.fullmatch(NAME, parts[1]):
+    if len(parts) != 3 or not re.fullmatch(NAME, parts[1]) or {parts[0], parts[2]} & {*names}:
         raise ValueError(f"{item[:40]!r} is a general constraint: a bound limits one variable by a number, as in x<=1")
     return f"{parts[1]}={parts[0]}:{parts[2]}"
 
@@ -153,7 +155,7 @@ def read_bounds(text: str, names: Sequence[str], size: int) -> list[tuple[float,
     text = _unwrapped(re.sub(r": (?=[-+\w.]+(?:[ ,;)\]]|$))", ":", _tidy(text)))
     if not re.search(r"[:=<>]|\.\.", text) and all(len(_split(_unwrapped(item))) == 1 for item in _split(text)):
         return [_range(text)] * size
-    items = [(name, _range(sides)) for name, sides in (_named(_as_range(item)) for item in _items(text))]
+    items = [(name, _range(sides)) for name, sides in (_named(_as_range(item, names)) for item in _items(text))]
     if any(name for name, _ in items):
         lower = _by_name((name, low) for name, (low, _) in items if low != -math.inf)
         upper = _by_name((name, high) for name, (_, high) in items if high != math.inf)
