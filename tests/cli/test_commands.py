@@ -227,7 +227,7 @@ def test_progress_is_shown_on_a_terminal(command, monkeypatch):
         ("minimize x^2 --x0 1 --method bfgs", "auto"),
         ("minimize x^2 --x0 1 --seed -1", "--seed"),
         ("minimize x^2 --x0 1 --set speed=1", "unknown option"),
-        ("minimize x^2 --x0 1 --set 1", "NAME=VALUE"),
+        ("minimize x^2 --x0 1 --set 1", "KEY=VALUE"),
         ("minimize x^2 --x0 1 --out model.py", ".npy"),
         ("minimize x^2 --x0 1 --out nowhere/best.npy", "no folder"),
         ("minimize x^2 --x0 1 --plot model.py", ".png"),
@@ -251,3 +251,8 @@ def test_bad_input_gets_one_clear_line(command, line, advice):
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
     assert advice in done.err
     assert Path("model.py").read_text() == MODEL
+
+
+def test_a_list_of_stages_sets_the_step_sizes(command):
+    report = command("minimize x^2 --x0 1 --method gd --set stages=1/4,1/8 --set stop=false --maxiter 2 --json").json
+    assert report["x"] == [(1 - 2 / 4) * (1 - 2 / 8)]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unsaddle._cli.lists import read_bounds, read_point
+from unsaddle._cli.lists import read_bounds, read_point, read_setting
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,20 @@ def test_a_point_may_be_pasted_as_numpy_prints_it(point):
 def test_an_inequality_tells_constants_from_variables():
     assert read_bounds("x>e, Pi<y", ["x", "y"], 2) == [(np.e, inf), (pi, inf)]
     assert read_bounds("e<1", ["e"], 1) == [(-inf, 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "value"),
+    [
+        ("t-thresh = 1e2", "t_thresh", 100),
+        ("rng=12345678901234567891", "rng", 12345678901234567891),
+        ("max_step=inf", "max_step", inf),
+        ("radius=pi", "radius", pi),
+        ("stop=False", "stop", False),
+        ("noise_shape=ball", "noise_shape", "ball"),
+        ("stages=0.1,1/100", "stages", [0.1, 0.01]),
+        ("stages=[(0.1, 5), (0.01, 9)]", "stages", [[0.1, 5], [0.01, 9]]),
+    ],
+)
+def test_a_setting_is_read_as_its_value(text, name, value):
+    assert read_setting(text) == (name, value)

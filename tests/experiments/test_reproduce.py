@@ -86,7 +86,7 @@ def test_list_shows_settings_that_can_be_pasted_back(reproduce):
         ("octopus --out out --set spiky.lr=1", "unknown result 'spiky'"),
         ("octopus --out out --set lr", "KEY=VALUE"),
         ("octopus --out out --set 'lr=<b>x</b>'", "--set: lr:"),
-        ("octopus --out out --set lr=1,2", "lr must be a number"),
+        ("octopus --out out --set lr=1,2", "for octopus: lr must be a number"),
         ("all --out out --set epochs=-1", "generalization: epochs must be positive"),
         ("octopus --out taken", "--out"),
     ],

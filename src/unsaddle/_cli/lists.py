@@ -122,6 +122,24 @@ def read_point(text: str) -> Array | dict[str, float]:
         raise ValueError("the rows have different lengths") from None
 
 
+def read_setting(assignment: str) -> tuple[str, Any]:
+    """The name and the value in a `--set`: a number, a list of numbers or of pairs, true or false, or a word."""
+    name, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals or "=" in text:
+        raise ValueError("write one KEY=VALUE for each --set, as in --set lr=0.01")
+    name = name.replace("-", "_")
+    if text.isdecimal():  # a float would round a long seed
+        return name, int(text)
+    if text.isalpha() and text not in CONSTANTS:
+        return name, {"true": True, "false": False, "inf": math.inf}.get(text.lower(), text)
+    try:
+        values = [_nested(item) for item in _items(_tidy(text))]
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    value = values if len(values) > 1 else values[0]
+    return name, int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _side(text: str, missing: float) -> float:
     word = text.lower().replace("infinity", "inf")
     return missing if word in ("", "none", "null") else _OPEN_SIDES.get(word) or _number(text)

@@ -20,8 +20,8 @@ from .._minimize import minimize
 from .._multistart import Runs, multistart
 from .._multistart.starts import read_starts
 from .._random import Streams
+from .lists import read_setting
 from .output import show, stdout_reserved, writable
-from .parsing import constant
 from .task import Task, add_shared_arguments, blaming, read_task
 
 
@@ -30,19 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--starts", type=float, metavar="N", help="run from N starts inside --bounds, of which --x0 is the first")
     add("--method", default="auto", help=f"{', '.join(METHODS)} (default: auto)")
-    add("--set", action="append", default=[], metavar="NAME=VALUE", help="an option of the method, such as lr=0.01")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="an option of the method, such as lr=0.01")
     add("--maxiter", type=float, help="the most steps to take")
     add("--out", metavar="FILE.npy", help="save the point reached, certified or not")
-
-
-def _option(setting: str) -> tuple[str, Any]:
-    name, equals, text = (part.strip() for part in setting.partition("="))
-    if not equals or "=" in text:
-        raise ValueError("write one NAME=VALUE for each --set, as in --set lr=0.01")
-    if text.isalpha():
-        return name, {"true": True, "false": False}.get(text.lower(), text)
-    number = constant(text)
-    return name, int(number) if number.is_integer() else number
 
 
 def _from_many_starts(task: Task, arguments: argparse.Namespace, **keywords: Any) -> Runs:
@@ -63,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("a start is required: give --x0, or --starts and --bounds (see unsaddle minimize --help)")
     out = None if arguments.out is None else writable(arguments.out, "--out", [".npy"])
     with blaming("--set"):
-        options = dict(map(_option, arguments.set))
+        options = dict(map(read_setting, arguments.set))
     if arguments.plot is not None:
         from . import picture
 

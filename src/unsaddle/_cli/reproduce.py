@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._inputs import one_of
+from .lists import read_setting
 from .output import jsonable
-from .parsing import constant
 from .task import blaming
 
 if TYPE_CHECKING:
@@ -36,25 +36,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--list", action="store_true", help="show the results and their settings, and compute nothing")
 
 
-def _value(text: str) -> Any:
-    numbers = [constant(entry) for entry in text.strip().strip("[]").split(",")]
-    numbers = [int(number) if number.is_integer() else number for number in numbers]
-    return numbers if len(numbers) > 1 else numbers[0]
-
-
 def _shared_out(assignments: list[str], known: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """The settings given to each result. `NAME.KEY` is for that result alone, and wins over a plain `KEY`."""
     given: dict[str, dict[str, Any]] = {name: {} for name in known}
-    for assignment in sorted(assignments, key=lambda text: "." in text.partition("=")[0]):
-        key, equals, text = assignment.partition("=")
-        if not equals or "=" in text:
-            raise ValueError("write one KEY=VALUE for each --set, as in --set lr=0.01")
-        owner, _, key = key.strip().replace("-", "_").rpartition(".")
+    for target, value in sorted(map(read_setting, assignments), key=lambda setting: "." in setting[0]):
+        owner, _, key = target.rpartition(".")
         owners = [one_of(owner, known, "result")] if owner else known
         one_of(key, sorted({setting for name in owners for setting in known[name]}), "setting")
-        with blaming(key):
-            for name in owners:
-                given[name] |= {key: _value(text)} if key in known[name] else {}
+        for name in owners:
+            if key in known[name]:
+                given[name][key] = value
     return given
 
 

@@ -55,7 +55,7 @@ def add_shared_arguments(
 def blaming(option: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError) as error:
+    except (ValueError, TypeError, OSError) as error:
         raise ValueError(f"{option}: {error}") from error
 
 
