@@ -52,3 +52,7 @@ def test_bad_input_is_one_line(command, line, cause):
     done = command(line)
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
     assert cause in done.err
+
+
+def test_an_empty_range_is_blamed_on_the_variable_by_its_name(command):
+    assert "the bounds of b allow no value" in command("minimize a^2+b^2 --starts 4 --bounds 0:1,3:2").err

@@ -41,7 +41,8 @@ def _from_many_starts(task: Task, arguments: argparse.Namespace, **keywords: Any
         raise ValueError(
             "--starts are drawn inside --bounds, so give each variable a finite range, as in --bounds -5:5"
         )
-    starts = read_starts(number, task.keywords["bounds"], Streams(arguments.seed))[1].reshape(-1, *task.x.shape)
+    with task.errors_reworded():
+        starts = read_starts(number, task.keywords["bounds"], Streams(arguments.seed))[1].reshape(-1, *task.x.shape)
     if arguments.point:
         starts[0] = task.x
     return dataclasses.replace(task, x=starts).call(multistart, vectorized=bool(task.names), **keywords)

@@ -28,8 +28,13 @@ class Task:
         return re.sub(r"\bx\[(\d+)\]", lambda match: self.names[int(match[1])], text) if self.names else text
 
     def call(self, function: Callable[..., Any], **keywords: Any) -> Any:
-        try:
+        with self.errors_reworded():
             return function(self.fun, self.x, **self.keywords, **keywords, progress=sys.stderr.isatty())
+
+    @contextmanager
+    def errors_reworded(self) -> Iterator[None]:
+        try:
+            yield
         except ValueError as error:
             # The library calls the whole point x, and a formula may have a variable of that name.
             raise ValueError(self.reworded(re.sub(r"(?:^|(?<= at ))x(?=[ :,])", "the point", str(error)))) from error
