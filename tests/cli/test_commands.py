@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import json
 import subprocess
 import sys
@@ -256,3 +257,22 @@ def test_bad_input_gets_one_clear_line(command, line, advice):
 def test_a_list_of_stages_sets_the_step_sizes(command):
     report = command("minimize x^2 --x0 1 --method gd --set stages=1/4,1/8 --set stop=false --maxiter 2 --json").json
     assert report["x"] == [(1 - 2 / 4) * (1 - 2 / 8)]
+
+
+def test_json_has_the_history_only_on_request(command):
+    line = "minimize x^2 --x0 1 --method gd --set lr=1/4 --set stop=false --maxiter 2 --json"
+    assert command(f"{line} --set record=true").json["history"]["x"] == [[1], [0.5], [0.25]]
+    assert "history" not in command(f"{line} --plot run.png").json
+
+
+def test_the_point_is_saved_although_printing_fails(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", closed := io.StringIO())
+    closed.close()
+    assert command("minimize (x-3)^2 --x0 1 --out best.npy").status == 2
+    assert np.load("best.npy") == pytest.approx([3])
+
+
+def test_a_letter_that_the_output_cannot_encode_is_escaped(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command("minimize (θ-3)^2 --x0 3").status == 0
+    assert rb"\u03b8=3" in output.buffer.getvalue()

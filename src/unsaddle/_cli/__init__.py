@@ -7,6 +7,7 @@ It reports bad input by raising one of `BAD_INPUT`.
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -41,6 +42,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 on success, 1 if no minimum was certified, 2 on bad input, 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # on Windows a pipe or a file gets no Greek letters
     try:
         arguments = _parser().parse_args(prepared(sys.argv[1:] if words is None else words))
         return arguments.run(arguments)

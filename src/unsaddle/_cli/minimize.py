@@ -55,20 +55,22 @@ def run(arguments: argparse.Namespace) -> int:
     out = None if arguments.out is None else writable(arguments.out, "--out", [".npy"])
     with blaming("--set"):
         options = dict(map(read_setting, arguments.set))
+    history_wanted = bool(options.get("record"))
     if arguments.plot is not None:
         from . import picture
 
         picture_path = picture.checked_path(arguments.plot)
-        options |= {} if many else {"record": True}
+        if not many:
+            options["record"] = True
     with stdout_reserved(arguments.json):
         task = read_task(arguments)
         keywords = {"method": arguments.method, "maxiter": arguments.maxiter, "options": options}
         outcome = _from_many_starts(task, arguments, **keywords) if many else task.call(minimize, **keywords)
-    show(outcome, task, arguments.json)
     best = outcome.best if isinstance(outcome, Runs) else outcome
-    if out and best is not None:
+    if out and best is not None:  # before printing, which fails on a closed pipe
         with out.open("wb") as file:
             np.save(file, best.x)
+    show(outcome, task, arguments.json, history=history_wanted)
     if arguments.plot is not None:
         with stdout_reserved(arguments.json):
             draw: Any = picture.draw_runs if many else picture.draw_run

@@ -67,9 +67,10 @@ def jsonable(item: Any) -> Any:
     return None if isinstance(item, float) and not math.isfinite(item) else item
 
 
-def _as_json(outcome: Outcome, task: Task) -> str:
+def _as_json(outcome: Outcome, task: Task, history: bool) -> str:
     fields = jsonable(outcome) | ({"variables": task.names} if task.names else {})
-    fields.pop("history", None)  # recorded only for a picture
+    if not history:  # one may have been recorded for a picture
+        fields.pop("history", None)
     return json.dumps(fields, allow_nan=False)
 
 
@@ -89,11 +90,12 @@ def _reworded(outcome: Any, task: Task) -> Any:
     return reworded
 
 
-def show(outcome: Outcome, task: Task, as_json: bool) -> None:
+def show(outcome: Outcome, task: Task, as_json: bool, *, history: bool = False) -> None:
     outcome = _reworded(outcome, task)
     if as_json:
-        print(_as_json(outcome, task), flush=True)
+        print(_as_json(outcome, task, history), flush=True)
         return
-    if task.names and isinstance(best := outcome.best if isinstance(outcome, Runs) else outcome, Result):
+    best = outcome.best if isinstance(outcome, Runs) else outcome
+    if task.names and isinstance(best, Result):
         best["x"] = ", ".join(f"{name}={value:.7g}" for name, value in zip(task.names, best.x, strict=True))
     print(repr(outcome), flush=True)
