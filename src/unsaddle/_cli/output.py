@@ -30,9 +30,13 @@ def writable(name: str, option: str, suffixes: list[str]) -> Path:
         raise ValueError(f"{option}: the name {path} must end in {' or '.join(suffixes)}")
     if not path.parent.is_dir():
         raise ValueError(f"{option}: there is no folder {path.parent}")
+    check_access(path, option)
+    return path
+
+
+def check_access(path: Path, option: str) -> None:
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ValueError(f"{option}: cannot write to {path}")
-    return path
 
 
 @contextmanager

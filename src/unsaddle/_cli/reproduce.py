@@ -12,14 +12,13 @@ The exit status is 0 if every result was computed, whether or not its claims hol
 import argparse
 import dataclasses
 import json
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._inputs import one_of
 from .lists import read_setting
-from .output import jsonable
+from .output import check_access, jsonable
 from .task import blaming
 
 if TYPE_CHECKING:
@@ -57,9 +56,7 @@ def _folder(name: str | None, results: list[str]) -> Path:
     with blaming("--out"):
         folder.mkdir(parents=True, exist_ok=True)
     for file in (_PAGE, *(f"{result}.{suffix}" for result in results for suffix in ("png", "json"))):
-        path = folder / file
-        if path.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-            raise ValueError(f"--out: cannot write to {path}")
+        check_access(folder / file, "--out")
     return folder
 
 
@@ -100,9 +97,8 @@ def run(arguments: argparse.Namespace) -> int:
     asked = [one_of(name.replace("-", "_"), ("all", *experiments.NAMES), "result") for name in arguments.names]
     if not (asked or arguments.list):
         raise ValueError(f"name a result, or all; the known ones are {', '.join(experiments.NAMES)}")
-    runs = {
-        name: getattr(experiments, name).run for name in (asked if asked and "all" not in asked else experiments.NAMES)
-    }
+    chosen = asked if asked and "all" not in asked else experiments.NAMES
+    runs = {name: getattr(experiments, name).run for name in chosen}
     with blaming("--set"):
         given = _shared_out(arguments.set, {name: defaults(function) for name, function in runs.items()})
     settings = {}
