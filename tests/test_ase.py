@@ -246,7 +246,17 @@ def test_what_it_cannot_do_is_refused_before_a_trajectory_is_lost(tmp_path):
         (chain("Cu3"), {"maxstep": 0}, ValueError, "maxstep"),
         (chain("Cu3"), {"restart": "state.json"}, ValueError, "restart"),
         (chain("Cu3"), {"options": {"noise": 1}}, ValueError, "unknown option"),
+        (chain("Cu3"), {"options": {"failure_probability": 2}}, ValueError, "failure_probability"),
+        (chain("Cu3"), {"options": {"diff_step": 0}}, ValueError, "diff_step"),
+        (chain("Cu3"), {"htol": -1}, ValueError, "htol"),
     ]:
         with pytest.raises(error, match=words):
             Unsaddle(atoms, trajectory=old, **keywords)
     assert old.read_text() == "precious"
+
+
+def test_a_force_that_is_not_finite_at_the_start_is_blamed_on_its_atom():
+    atoms = chain("Cu3")
+    atoms.calc = Altered(lambda positions, energy, forces: (energy, forces * [[1], [1], [np.nan]]))
+    with pytest.raises(ValueError, match="force on atom 2"):
+        Unsaddle(atoms, logfile=None).run()

@@ -60,7 +60,8 @@ class _Structure:
     def __init__(self, optimizable: Any, atoms: Atoms) -> None:
         self.optimizable, self.origin, self.axes = optimizable, optimizable.get_x(), _free_axes(atoms)
         periodic = np.array(atoms.cell)[atoms.pbc]
-        self._rotation_axes = np.eye(3) if not len(periodic) else periodic if len(periodic) == 1 else periodic[:0]
+        # A molecule can turn freely, a wire about its own axis, and a slab or a crystal not at all.
+        self._rotation_axes = {0: np.eye(3), 1: periodic}.get(len(periodic), ())
         self._at_start = self._read()
 
     def place(self, x: Array) -> None:
@@ -177,8 +178,8 @@ class Unsaddle(Optimizer):
             raise ValueError("there are no atoms to relax")
         _free_axes(atoms)
         self.maxstep = self.defaults["maxstep"] if maxstep is None else number(maxstep, "maxstep", positive=True)
-        self._htol = None if htol is None else number(htol, "htol")
-        self._options = {name: number(value, name) for name, value in read_options(options, _OPTIONS).items()}
+        self._htol, self._options = htol, read_options(options, _OPTIONS)
+        make_setting(make_source(np.sum, Layout([0.0])), self._options, htol=htol)  # checks both, on a stand-in
         self._streams = Streams(rng)
         self.certificate: Certificate | None = None
         self.escapes: list[Any] = []
@@ -199,6 +200,8 @@ class Unsaddle(Optimizer):
         self.max_steps = self.nsteps + count(steps, "steps", DEFAULT_MAX_STEPS)
         self.certificate = self._certified = None
         gradient = self.optimizable.get_gradient()
+        if len(faulty := np.flatnonzero(~np.isfinite(gradient))):
+            raise ValueError(f"the force on atom {faulty[0] // 3} is not finite: check the positions and the cell")
         if self.nsteps == 0:
             self.log(gradient)
             if self.trajectory is None or self._traj_is_empty():
@@ -237,7 +240,7 @@ class Unsaddle(Optimizer):
 
     def _minimize(self, structure: _Structure, symmetry: str | None) -> Result:
         start = np.zeros(structure.axes.shape[1])
-        source = make_source(structure.energy_and_gradient, Layout(start), (), True, None, None)
+        source = make_source(structure.energy_and_gradient, Layout(start), jac=True)
         measured = structure.noise(source.vectors.signs(self._streams["calculator"], len(start)))
         options = measured | self._options | {"max_step": self.maxstep}
         # ASE limits the length of each atom's force, and `gtol` each of its three entries.
