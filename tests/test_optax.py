@@ -258,3 +258,17 @@ def test_the_docstrings_run(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted
     assert not outcome.failed
+
+
+def test_noise_leaves_integer_leaves_alone():
+    tx, params = noisy_sgd(1.0, noise=50.0), {"weights": jnp.ones(2), "indices": jnp.arange(4)}
+    gradients = jax.grad(lambda p: p["weights"].sum(), allow_int=True)(params)
+    for given in (gradients, jax.tree.map(jnp.zeros_like, params)):
+        moved = optax.apply_updates(params, tx.update(given, tx.init(params), params)[0])
+        assert moved["indices"].tolist() == [0, 1, 2, 3] and (moved["weights"] != 1).all()
+
+
+@pytest.mark.parametrize("wrong", [{"learning_rate": "0.1"}, {"noise": None}, {"noise": optax.constant_schedule(0.1)}])
+def test_a_size_that_is_no_number_is_refused_by_name(wrong):
+    with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be a number"):
+        noisy_sgd(**{"learning_rate": 0.1} | wrong)

@@ -18,6 +18,10 @@ def stream(data: jax.Array, purpose: int, step: jax.Array, index: int) -> jax.Ar
     return key
 
 
+def is_inexact(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+
+
 def widen(array: Any) -> jax.Array:
     return jnp.asarray(array, jnp.promote_types(jnp.result_type(array), jnp.float32))
 

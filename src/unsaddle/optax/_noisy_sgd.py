@@ -8,14 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from unsaddle.optax._noise import (
-    GRADIENT,
-    GRADIENT_ROUNDING,
-    normal,
-    stream,
-    survive_rounding,
-    widen,
-)
+from unsaddle.optax._noise import GRADIENT, GRADIENT_ROUNDING, is_inexact, normal, stream, survive_rounding, widen
 from unsaddle.optax._state import check_version, current_version, key_words, own_key
 
 
@@ -25,6 +18,15 @@ class NoisySGDState(NamedTuple):
     version: jax.Array
     key: jax.Array
     step: jax.Array
+
+
+def _check_size(value: Any, name: str) -> None:
+    if isinstance(value, jax.Array | np.ndarray):  # perhaps traced, as under `inject_hyperparams`
+        return
+    if not isinstance(value, int | float | np.number):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value!r}")
 
 
 def noisy_sgd(
@@ -52,9 +54,9 @@ def noisy_sgd(
     >>> round(float(x @ x), 1)
     1.0
     """
-    for name, value in (("learning_rate", learning_rate), ("noise", noise)):
-        if isinstance(value, int | float | np.number) and not 0 <= value < math.inf:
-            raise ValueError(f"{name} must be finite and not negative, got {value!r}")
+    if not callable(learning_rate):
+        _check_size(learning_rate, "learning_rate")
+    _check_size(noise, "noise")
     words = key_words(key)
 
     def init(params: optax.Params) -> NoisySGDState:
@@ -69,6 +71,9 @@ def noisy_sgd(
         weights = [None] * len(gradients) if params is None else structure.flatten_up_to(params)
         moves = []
         for index, (gradient, weight) in enumerate(zip(gradients, weights, strict=True)):
+            if not is_inexact(leaf := gradient if weight is None else weight):  # a counter or an index
+                moves.append(jnp.zeros_like(leaf))
+                continue
             move = -rate * (widen(gradient) + noise * normal(stream(state.key, GRADIENT, step, index), gradient))
             move = survive_rounding(move, weight, gradient, stream(state.key, GRADIENT_ROUNDING, step, index))
             moves.append(move.astype(jnp.result_type(gradient)))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from unsaddle._methods import rules
-from unsaddle.optax._noise import KICK, KICK_ROUNDING, normal, stream, survive_rounding, widen
+from unsaddle.optax._noise import KICK, KICK_ROUNDING, is_inexact, normal, stream, survive_rounding, widen
 from unsaddle.optax._state import check_version, current_version, key_words, own_key
 
 
@@ -79,7 +79,7 @@ def perturbed(
         kicks, state = _watch(state, params, updates, answering, window, radius) if state.mark else ({}, state)
         # Always true. Seeing that the inner step comes after the review, XLA does not copy the inner state for it.
         reviewed = state.kicks >= 0
-        updates = jax.tree.map(lambda leaf: jnp.where(reviewed, leaf, 0) if _is_inexact(leaf) else leaf, updates)
+        updates = jax.tree.map(lambda leaf: jnp.where(reviewed, leaf, 0) if is_inexact(leaf) else leaf, updates)
         moves, inner_state = inner.update(updates, state.inner_state, params, **extra)
         structure: Any = jax.tree.structure(params)
         leaves = enumerate(structure.flatten_up_to(moves))
@@ -141,16 +141,12 @@ def _kick(weight: jax.Array, deviation: jax.Array, state: PerturbedState, index:
 def _watched(params: Any) -> dict[int, jax.Array]:
     """Return the leaves that can be trained, by their number in the tree."""
     leaves = enumerate(jax.tree.leaves(params))
-    return {index: leaf for index, leaf in leaves if _is_inexact(leaf) and jnp.size(leaf)}
-
-
-def _is_inexact(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+    return {index: leaf for index, leaf in leaves if is_inexact(leaf) and jnp.size(leaf)}
 
 
 def _answering(inner: Any, gradients: Any, inner_state: Any, params: Any, extra: dict[str, Any]) -> jax.Array:
     """Tell which leaves a gradient of ones would move. Frozen ones, and all at a zero rate, only look stalled."""
-    ones = jax.tree.map(lambda leaf: jnp.ones_like(leaf) if _is_inexact(leaf) else leaf, gradients)
+    ones = jax.tree.map(lambda leaf: jnp.ones_like(leaf) if is_inexact(leaf) else leaf, gradients)
     if "value_fn" in extra:  # a line search moves only on a function that has this gradient
 
         def bowl(point: Any) -> jax.Array:
