@@ -93,7 +93,11 @@ def test_problem_is_frozen():
         (lambda: problems.quadratic_saddle([]), ValueError, "curvatures"),
         (lambda: problems.symmetric_factorization(2, 3), ValueError, "d must be at least 3"),
         (lambda: problems.symmetric_factorization(condition=0.5), ValueError, "condition"),
-        (lambda: problems.matrix_completion(per_row=50), ValueError, "columns"),
+        (lambda: problems.matrix_completion(per_row=50), ValueError, "per_row must be at most columns"),
+        (lambda: problems.matrix_factorization(decay=-1), ValueError, "decay"),
+        (lambda: problems.autoencoder(decay=np.nan), ValueError, "decay"),
+        (lambda: problems.morse(stiffness=0), ValueError, "stiffness"),
+        (lambda: problems.xy_model(frustration=20), ValueError, "frustration"),
         (lambda: problems.phi4((3, 0)), ValueError, r"shape\[1\]"),
         (lambda: problems.variational_circuit(40), ValueError, "at most 20"),
         (lambda: problems.tensor_decomposition(objective="other"), ValueError, "objective"),
@@ -103,3 +107,17 @@ def test_problem_is_frozen():
 def test_bad_arguments_are_named(build, error, cause):
     with pytest.raises(error, match=cause):
         build()
+
+
+@each(lambda problem: not problem.vectorized)
+def test_a_list_is_a_point_and_another_shape_is_refused(problem):
+    x = problem.x0 + 0.1
+    assert problem.fun(x.tolist()) == problem.fun(x)
+    for function in (problem.fun, problem.jac, problem.value_and_grad):
+        with pytest.raises(ValueError, match="takes points of shape"):
+            function(np.concatenate([x, x]))
+
+
+def test_a_grid_is_not_taken_for_a_flat_field():
+    with pytest.raises(ValueError, match=r"shape \(4,\), got \(2, 2\)"):
+        problems.phi4((2, 2)).fun(np.ones((2, 2)))

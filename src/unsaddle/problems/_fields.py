@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs import finite
 from .._random import Streams
 from ._problem import Array, Problem, check_sizes, from_fused
 
@@ -16,7 +17,7 @@ def phi4(shape: Sequence[int] = (16, 16), *, stiffness: float = 1.0) -> Problem:
     """
     shape = tuple(shape)
     check_sizes(axes=len(shape), **{f"shape[{axis}]": side for axis, side in enumerate(shape)})
-    linear = 2 * len(shape) * stiffness - 1
+    linear = 2 * len(shape) * finite(stiffness, "stiffness") - 1
 
     def value_and_grad(x: Array) -> tuple[Any, Array]:
         square = x * x
@@ -39,7 +40,7 @@ def buckling_beam(segments: int = 20, *, load: float = 3.0) -> Problem:
     saddle. Refining the beam worsens the conditioning as ``segments**2``.
     """
     check_sizes(segments=segments)
-    force = load * segments * (2 * np.sin(np.pi / (4 * segments + 2))) ** 2
+    force = finite(load, "load") * segments * (2 * np.sin(np.pi / (4 * segments + 2))) ** 2
 
     def value_and_grad(x: Array) -> tuple[Any, Array]:
         bend = x.copy()
@@ -57,6 +58,8 @@ def xy_model(side: int = 8, *, frustration: float = 0.2, rng: Any = 0) -> Proble
     A share `frustration` of the bonds, drawn at random, has J = −1, and the rest have J = 1.
     """
     check_sizes(2, side=side)
+    if finite(frustration, "frustration") > 1:
+        raise ValueError(f"frustration is a share of the bonds, so at most 1, got {frustration}")
     bonds = np.where(Streams(rng)["problem"].random((2, side, side)) < frustration, -1.0, 1.0)
 
     def value_and_grad(x: Array) -> tuple[Any, Array]:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import khatri_rao
 from scipy.sparse import csr_array
 
+from .._inputs import finite
 from .._random import Streams
 from ._problem import Array, Problem, check_sizes, from_fused
 
@@ -58,6 +59,7 @@ def matrix_factorization(
     x holds the rows of U, then those of V. The minimum follows from the singular values of M.
     """
     _check_rank(rank, rows=rows, columns=columns)
+    decay = finite(decay, "decay")
     random = Streams(rng)["problem"]
     signal = (_orthonormal(random, rows, rank) * np.geomspace(8, 2, rank)) @ _orthonormal(random, columns, rank).T
     matrix = signal + 0.3 * random.standard_normal((rows, columns)) / np.sqrt(rows + columns)
@@ -90,7 +92,9 @@ def matrix_completion(
     """
     _check_rank(rank, rows=rows, columns=columns)
     check_sizes(per_row=per_row)
-    check_sizes(per_row, columns=columns)
+    if per_row > columns:
+        raise ValueError(f"per_row must be at most columns, {columns}, got {per_row}")
+    decay = finite(decay, "decay")
     random = Streams(rng)["problem"]
     row = np.repeat(np.arange(rows), per_row)
     column = np.concatenate([np.sort(random.choice(columns, per_row, replace=False)) for _ in range(rows)])
@@ -118,6 +122,7 @@ def cp_decomposition(side: int = 8, rank: int = 3, *, decay: float = 0.01, rng: 
     x holds three side × rank factors.
     """
     check_sizes(side=side, rank=rank)
+    decay = finite(decay, "decay")
     random = Streams(rng)["problem"]
     first, second, third = random.standard_normal((3, side, rank)) / side**0.25
     unfolded = first @ khatri_rao(second, third).T + 0.01 * random.standard_normal((side, side * side))

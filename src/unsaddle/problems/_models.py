@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs import finite
 from .._random import Streams
 from ._problem import Array, Problem, check_sizes, from_fused
 
@@ -40,6 +41,7 @@ def gaussian_mixture(components: int = 2, d: int = 1, *, samples: int = 500, rng
 
 def _two_layers(name: str, inputs: Array, targets: Array, hidden: int, decay: float, weight: float) -> Problem:
     """Least squares for a tanh layer and a linear one. x holds each layer's weights, then its biases."""
+    decay = finite(decay, "decay")
     (samples, width), outputs = inputs.shape, targets.shape[1]
     padded = np.column_stack([inputs, np.ones(samples)])
     first_size = (width + 1) * hidden

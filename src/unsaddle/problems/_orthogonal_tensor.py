@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs import one_of
 from .._random import Streams
 from ._problem import Array, Problem, check_sizes, from_pair
 
@@ -78,11 +79,8 @@ def tensor_decomposition(
     `error` is ‖T − Σ uᵢ⊗4‖² / ‖T‖², and the rows of `minimizer` are the aₖ.
     """
     check_sizes(d=d, batch=batch)
-    if objective not in _OBJECTIVES:
-        raise ValueError(f"objective must be 'correlation' or 'reconstruction', got {objective!r}")
-    if oracle not in ("components", "ica"):
-        raise ValueError(f"oracle must be 'components' or 'ica', got {oracle!r}")
-    value, gradient, gaussian_part = _OBJECTIVES[objective]
+    one_of(oracle, ("components", "ica"), "oracle")
+    value, gradient, gaussian_part = _OBJECTIVES[one_of(objective, _OBJECTIVES, "objective")]
     random = Streams(rng)["problem"]
     components = np.linalg.qr(random.standard_normal((d, d))).Q
     start = random.standard_normal((d, d))

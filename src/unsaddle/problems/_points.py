@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.spatial.distance import pdist, squareform
 
+from .._inputs import finite
 from .._random import Streams
 from ._problem import Array, Problem, ValueAndGrad, check_sizes, from_fused
 
@@ -72,6 +73,7 @@ def morse(atoms: int = 7, *, stiffness: float = 6.0, rng: Any = 0) -> Problem:
     A stiffer bond has a shorter range, and the cluster then has more local minima.
     """
     check_sizes(2, atoms=atoms)
+    stiffness = finite(stiffness, "stiffness", positive=True)
 
     def potential(distances: Array) -> tuple[Array, Array]:
         decay = np.exp(stiffness * (1 - distances))

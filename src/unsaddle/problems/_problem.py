@@ -56,9 +56,23 @@ class Problem:
     constants: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
+def _checking_shape(function: ValueAndGrad, name: str, x0: Array, vectorized: bool) -> ValueAndGrad:
+    """`function`, for points shaped like `x0`. Broadcasting would give many other shapes a meaningless value."""
+    wanted, compared = x0.shape, slice(-x0.ndim if vectorized else None, None)
+
+    def call(x: Array) -> tuple[Any, Array]:
+        x = np.asarray(x)
+        if x.shape[compared] != wanted:
+            raise ValueError(f"the problem {name!r} takes points of shape {wanted}, got {x.shape}")
+        return function(x)
+
+    return call
+
+
 def from_fused(name: str, value_and_grad: ValueAndGrad, x0: Array, **known: Any) -> Problem:
     """A problem whose value and gradient share most of their work."""
-    return Problem(lambda x: value_and_grad(x)[0], lambda x: value_and_grad(x)[1], x0, name, value_and_grad, **known)
+    both = _checking_shape(value_and_grad, name, x0, known.get("vectorized", False))
+    return Problem(lambda x: both(x)[0], lambda x: both(x)[1], x0, name, both, **known)
 
 
 def from_pair(
