@@ -177,3 +177,12 @@ def test_the_spectrum_does_not_trust_silently_wrong_second_derivatives():
 
     found = landscape.spectrum(lambda x: -(x.abs() ** 2).sum(), torch.zeros(3, dtype=torch.float64))
     assert found.negative_share == 1
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch", "jax.numpy"])
+def test_a_list_of_arrays_or_dicts_holds_one_point_each(framework):
+    arrays = [pytest.importorskip(framework).asarray([entry, 0.0]) for entry in (1.0, 2.0, 3.0)]
+    dicts = [{"w": array} for array in arrays]
+    for fun, points in ((lambda x: (x * x).sum(), arrays), (lambda x: (x["w"] ** 2).sum(), dicts)):
+        assert landscape.strict_saddle(fun, points).grad_norm == pytest.approx([2, 4, 6], rel=1e-4)
+        assert landscape.smooth(fun, 0.0, samples=16).at(points).value == pytest.approx([1, 4, 9])

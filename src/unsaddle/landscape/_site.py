@@ -1,13 +1,13 @@
 """What the measurements share: reading points, and the curvature at one of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._curvature import Setting
 from .._curvature.hessian import Hessian
-from .._inputs import feasible_start, make_setting
+from .._inputs import feasible_start, flag, make_setting
 from .._methods.ground import Ground
 from .._methods.local import hessian_at, run_lanczos
 from .._objective import Array, Layout, Vector, norm
@@ -16,7 +16,8 @@ from .._objective.source import keep_freed_memory
 
 # Batches are cut to about this many numbers.
 _ENTRIES = 1 << 21
-_MOST_PRODUCTS, _RESIDUAL = 300, 1e-4
+# Lanczos stops once both ends are known to this share of the Hessian's norm, or after this many products.
+_RESIDUAL, _MOST_PRODUCTS = 1e-4, 300
 
 
 def chunks(count: int, size: int) -> Iterator[slice]:
@@ -29,18 +30,20 @@ def prepare(
     fun: Callable[..., Any], layout: Layout, args: Any, jac: Any, vectorized: bool, rng: Any, manifold: Any = None
 ) -> tuple[Batch, Setting]:
     keep_freed_memory()
-    batch = make_batch(fun, layout, args, jac, vectorized)
+    batch = make_batch(fun, layout, args, jac, flag(vectorized, "vectorized"))
     return batch, make_setting(batch.source, {}, manifold=manifold, rng=rng)
 
 
-def _stacked(points: Any) -> Any:
-    """A list of equal arrays is a list of points."""
-    return np.stack(points) if isinstance(points, list) and points and isinstance(points[0], np.ndarray) else points
+def _is_list_of_points(points: Any) -> bool:
+    """As in `multistart`, a list of arrays or dicts has one item for each point."""
+    return isinstance(points, list) and bool(points) and (hasattr(points[0], "shape") or isinstance(points[0], Mapping))
 
 
 def layout_of_one(points: Any, name: str) -> Layout:
     """The layout of one of `points`, whose arrays have a leading axis."""
-    many = Layout(_stacked(points), name)
+    if _is_list_of_points(points):
+        return Layout(points[0], f"{name}[0]")
+    many = Layout(points, name)
     if not all(many.shapes):
         raise ValueError(f"{name} needs a leading axis with one entry for each point")
     return Layout(many.build(leaf[0] for leaf in many.leaves), name)
@@ -48,11 +51,14 @@ def layout_of_one(points: Any, name: str) -> Layout:
 
 def read_points(batch: Batch, points: Any, name: str) -> Array:
     """Flat, finite rows from points with a leading axis."""
-    points = _stacked(points) if len(batch.layout.leaves) == 1 else points
-    shape = np.shape(batch.layout.leaves_of(points, name)[0])
-    if not shape or not shape[0]:
-        raise ValueError(f"{name} needs a leading axis with one entry for each point")
-    rows = batch.flatten(points, shape[0], name)
+    layout = batch.layout
+    if _is_list_of_points(points) and not isinstance(layout.structure, list | tuple):  # else it mirrors the variables
+        rows = np.array([layout.flatten(point, f"{name}[{index}]") for index, point in enumerate(points)])
+    else:
+        shape = np.shape(layout.leaves_of(points, name)[0])
+        if not shape or not shape[0]:
+            raise ValueError(f"{name} needs a leading axis with one entry for each point")
+        rows = batch.flatten(points, shape[0], name)
     if not np.isfinite(rows).all():
         raise ValueError(f"{name} is not finite at point {np.argmin(np.isfinite(rows).all(1))}")
     return rows
