@@ -186,3 +186,9 @@ def test_a_list_of_arrays_or_dicts_holds_one_point_each(framework):
     for fun, points in ((lambda x: (x * x).sum(), arrays), (lambda x: (x["w"] ** 2).sum(), dicts)):
         assert landscape.strict_saddle(fun, points).grad_norm == pytest.approx([2, 4, 6], rel=1e-4)
         assert landscape.smooth(fun, 0.0, samples=16).at(points).value == pytest.approx([1, 4, 9])
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax.numpy"])
+def test_smoothing_does_not_average_the_entries_of_an_objective_that_is_no_number(framework):
+    with pytest.raises(ValueError, match="one number"):
+        landscape.smooth(lambda x: x * x, 0.1)(pytest.importorskip(framework).ones(2))

@@ -107,7 +107,8 @@ def _checked(batch: Batch, escaped: Any) -> Callable[[Array], Array]:
     def test(rows: Array) -> Array:
         answer = np.asarray(escaped(shaped(batch, rows.copy())))
         if answer.shape != (len(rows),) or answer.dtype != bool:
-            raise ValueError(f"escaped must return one bool for each of {len(rows)} points, got shape {answer.shape}")
+            got = f"{answer.dtype} of shape {answer.shape}"
+            raise ValueError(f"escaped must return one bool for each of {len(rows)} points, got {got}")
         return answer
 
     return test

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from .._inputs import finite, one_of, whole
+from .._inputs import finite, flag, one_of, whole
 from .._methods.steps import NOISE_SHAPES, draw_noise
 from .._objective import Array, Layout
 from .._objective.batched import Batch, make_batch
@@ -58,6 +58,7 @@ class Smoothed:
 
     def _draw(self, size: int) -> Array:
         source: Any = _Stratified(Streams(self._entropy)["smoothing"])
+        # In n dimensions the mean square of a coordinate is r²/n on a sphere, and r²/(n + 2) in a ball.
         deviation = self.radius / math.sqrt(size + 2 * (self._shape == "ball"))
         half = draw_noise(source, (self.samples // (2 * _GROUPS), _GROUPS, size), deviation, self._shape)
         return np.concatenate([half, -half]).reshape(self.samples, size)  # mirrored, so slopes cancel exactly
@@ -69,11 +70,14 @@ class Smoothed:
         """The value at one point. torch and JAX can differentiate it."""
         layout = Layout(x, "x")
         if layout.framework != "numpy":
-            return self._differentiable(layout)
+            values = self._differentiable_values(layout)
+            if math.prod(values.shape) != self.samples:
+                raise ValueError(f"fun must return one number for each of {self.samples} points, got {values.shape}")
+            return values.mean()
         batch, offsets = self._prepare(layout)
         return float(batch.values(layout.flatten(x, "x") + offsets).mean())
 
-    def _differentiable(self, layout: Layout) -> Any:
+    def _differentiable_values(self, layout: Layout) -> Any:
         parts = layout.split(self._offsets(layout.size))
 
         def call(*leaves: Any) -> Any:
@@ -83,14 +87,14 @@ class Smoothed:
             import jax
 
             moved = [leaf + part.astype(leaf.dtype) for leaf, part in zip(layout.leaves, parts, strict=True)]
-            return (call if self._vectorized else jax.vmap(call))(*moved).mean()
+            return (call if self._vectorized else jax.vmap(call))(*moved)
         import torch
 
         moved = [leaf + torch.as_tensor(part).to(leaf) for leaf, part in zip(layout.leaves, parts, strict=True)]
         try:
-            return (call if self._vectorized else torch.vmap(call))(*moved).mean()
+            return (call if self._vectorized else torch.vmap(call))(*moved)
         except RuntimeError:  # Python branches on values
-            return torch.stack([call(*leaves) for leaves in zip(*moved, strict=True)]).mean()
+            return torch.stack([call(*leaves) for leaves in zip(*moved, strict=True)])
 
     def jac(self, x: Any) -> Any:
         """The gradient at one point, shaped like it."""
@@ -145,5 +149,5 @@ def smooth(
     """
     if not callable(fun):
         raise TypeError(f"fun must be a function, got {type(fun).__name__}")
-    shape = one_of(noise_shape, NOISE_SHAPES, "noise_shape")
+    shape, vectorized = one_of(noise_shape, NOISE_SHAPES, "noise_shape"), flag(vectorized, "vectorized")
     return Smoothed(fun, finite(radius, "radius"), args, jac, vectorized, whole(samples, "samples"), shape, rng)
