@@ -92,9 +92,10 @@ def plane_at(
         raise ValueError("a plane needs at least 2 points a side, and one span or two")
     steps = np.arange(1 - points, points, 2) / (points - 1)
     u, v = (finite(reach, "span", positive=True) * steps for reach in np.broadcast_to(span, 2).tolist())
-    curvatures, axes = (
-        (None, _read(setting, directions)) if directions is not None else find_ends(hessian_of(setting, x))
-    )
+    if directions is None:
+        curvatures, axes = find_ends(hessian_of(setting, x))
+    else:
+        curvatures, axes = None, _read(setting, directions)
     if axes[1] is None:
         raise ValueError("a plane needs at least two variables that can move")
     offsets = np.stack(np.meshgrid(u, v), axis=-1).reshape(-1, 2)

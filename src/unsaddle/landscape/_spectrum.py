@@ -97,13 +97,19 @@ def spectrum_at(setting: Setting, x: Vector, probes: int = 8, steps: int = 64, h
     size = float(abs(values).max())
     zero = max(htol * size, 3 * _product_error(hessian))
     shares = [share[nodes < -zero].sum() for nodes, share in rules]
-    error = 0.0 if exact else float(np.std(shares, ddof=1)) / math.sqrt(probes) if probes > 1 else math.nan
-    blur = max(values[-1] - values[0], 1e-3 * size) / min(max(steps, 16), 128) or 1.0
-    grid = np.linspace(values[0] - 5 * blur, values[-1] + 5 * blur, _GRID)
-    squares = np.minimum(((grid[:, None] - values) / blur) ** 2, 500.0)  # an exponential that underflows is slow
-    density = np.exp(-0.5 * squares) @ weights / (blur * math.sqrt(2 * math.pi))
+    scatter = float(np.std(shares, ddof=1)) if len(shares) > 1 else math.nan
+    error = 0.0 if exact else scatter / math.sqrt(probes)
+    grid, density = _blurred(values, weights, steps)
     ends = float(values[0]), float(values[-1])
     return Spectrum(values, weights, grid, density, float(np.mean(shares)), error, *ends, exact)
+
+
+def _blurred(values: Array, weights: Array, steps: int) -> tuple[Array, Array]:
+    """A grid, and on it a Gaussian about each of the rising `values`, as wide as the gaps that `steps` nodes leave."""
+    blur = max(values[-1] - values[0], 1e-3 * abs(values).max()) / min(max(steps, 16), 128) or 1.0
+    grid = np.linspace(values[0] - 5 * blur, values[-1] + 5 * blur, _GRID)
+    squares = np.minimum(((grid[:, None] - values) / blur) ** 2, 500.0)  # an exponential that underflows is slow
+    return grid, np.exp(-0.5 * squares) @ weights / (blur * math.sqrt(2 * math.pi))
 
 
 def _product_error(hessian: Hessian) -> float:

@@ -17,7 +17,7 @@ from .._objective.batched import Batch
 from ._site import chunks, find_ends, hessian_of, layout_of_one, prepare, read_points, shaped
 
 _BATCHED_UP_TO = 30  # variables; beyond it Lanczos needs fewer gradients than a matrix
-_DEFAULT_SHARE = 0.1
+_DEFAULT_SHARE = 0.1  # of the typical gradient for θ, and of the most negative curvature for γ
 _RESOLUTION = 1e-6  # share of the typical size below which a gradient or a curvature counts as zero
 
 
@@ -103,9 +103,9 @@ def strict_saddle(
     typical_slope = max(float(np.median(grad_norm)), _RESOLUTION * size * float(np.linalg.norm(rows, axis=1).max()))
     slope = np.where(grad_norm > _RESOLUTION * typical_slope, grad_norm, 0.0)
     bend = np.where(lowest < -max(_RESOLUTION, setting.objective.precision**0.5) * size, -lowest, 0.0)
-    units = typical_slope or 1.0, float(bend.max()) or size or 1.0
+    slope_unit, bend_unit = typical_slope or 1.0, float(bend.max()) or size or 1.0
     if zeta is None:
-        theta, gamma = theta or _DEFAULT_SHARE * units[0], gamma or _DEFAULT_SHARE * units[1]
+        theta, gamma = theta or _DEFAULT_SHARE * slope_unit, gamma or _DEFAULT_SHARE * bend_unit
     unsettled = ~((grad_norm >= (theta or math.inf)) | (-lowest >= (gamma or math.inf)))
     if known is not None:
         distance = np.concatenate([cdist(rows[part], known).min(1) for part in chunks(len(rows), len(known))])
@@ -116,10 +116,11 @@ def strict_saddle(
         distance[unsettled] = [_distance_by_descent(setting, row, manifold) for row in rows[unsettled]]
     if zeta is None:
         zeta = float(distance[unsettled & np.isfinite(distance)].max(initial=0.0))
-    margins = np.maximum(slope / units[0] * (theta is None), bend / units[1] * (gamma is None))
+    # What is still open of θ and γ becomes the largest share of its unit that covers every point far from a minimum.
+    margins = np.maximum(slope / slope_unit * (theta is None), bend / bend_unit * (gamma is None))
     margins = margins[unsettled & ~(distance <= zeta) & (margins > 0)]
-    share = float(margins.min()) * (1 - 1e-12) if len(margins) else 1.0
-    theta, gamma = theta or share * units[0], gamma or share * units[1]
+    share = float(margins.min()) * (1 - 1e-12) if len(margins) else 1.0  # rounding must not lose that point
+    theta, gamma = theta or share * slope_unit, gamma or share * bend_unit
     alternatives = grad_norm >= theta, lowest <= -gamma, distance <= zeta
     failures = np.flatnonzero(~np.any(alternatives, axis=0))
     return StrictSaddle(theta, gamma, zeta, not len(failures), failures, *alternatives, grad_norm, lowest, distance)

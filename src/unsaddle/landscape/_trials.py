@@ -32,9 +32,8 @@ class Trials:
         self.array: Callable[[Any], Vector] = np.asarray
         self.gradient: Callable[[Vector], Vector] = self._gradient
         self.rng, self.precision = setting.streams["kicks"], objective.precision
-        self._valued: tuple[Vector, Vector, Vector] = (None, None, None)
-        hessian = hessian_of(setting, batch.source.start())
-        self._hessian = hessian
+        self._valued: tuple[Vector, Vector, Vector] = (None, None, None)  # the last x, its values and gradients
+        self._hessian = hessian = hessian_of(setting, batch.source.start())
         self.saddle, self.level = objective.vectors.host(hessian.point.x), hessian.point.f
         self.length = norm(objective.lengths(hessian.point.x)) / math.sqrt(objective.size)
         self._samples_at_once = batch.vectorized and batch.layout.framework == "numpy"
