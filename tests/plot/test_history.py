@@ -49,3 +49,10 @@ def test_given_axes_are_used_and_no_figure_is_opened():
 def test_a_result_without_history_says_how_to_get_one():
     with pytest.raises(ValueError, match="record"):
         plot.history(unsaddle.minimize(wells, [0.0, 0.0]))
+
+
+def test_of_many_runs_only_one_can_be_drawn():
+    runs = unsaddle.multistart(wells, [[2.0, 1.0], [-2.0, 1.0]], options={"record": True})
+    with pytest.raises(TypeError, match=r"runs\.best"):
+        plot.history(runs)
+    assert plot.history(runs.best).lines[0].get_ydata().tolist() == runs.best.history.fun.tolist()

@@ -47,6 +47,8 @@ def history(result: Result, *, quantity: str = "fun", ax: Axes | None = None) ->
     ax
         Where to draw; by default a new figure.
     """
+    if not isinstance(result, Result):
+        raise TypeError(f"plot.history draws the result of one run, such as runs.best, got {type(result).__name__}")
     label = _LABELS[one_of(quantity, _LABELS, "quantity")]
     if "history" not in result:
         raise ValueError("the result has no history: call minimize with options={'record': True}")
