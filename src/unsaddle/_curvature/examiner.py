@@ -14,6 +14,7 @@ from .hessian import Hessian, Scheme
 from .inquiry import Course, Doubt, Inquiry
 from .invariance import confirm_invariance
 from .krylov import KrylovHessian
+from .offset import is_outsize, shorten_lengths
 from .scaling import UNIT_MISMATCH, balance, mild_scale, natural_sizes, slopes_show_units, trusted_scale
 from .setting import Setting
 from .spectrum import Spectrum
@@ -43,7 +44,7 @@ class Examiner:
         if objective.limits is not None:
             self.size = int((objective.limits[1] > objective.limits[0]).sum())
         self._unfixed: Vector | None = None
-        self._resizes = True
+        self._resizes, self._shortenings = True, 0
 
     def _select(self, point: Point) -> None:
         """Choose the variables whose curvature matters."""
@@ -154,6 +155,16 @@ class Examiner:
         pull = abs(g) * scale
         return scale.clip(max=largest(scale * (pull >= 1e-3 * largest(pull))))
 
+    def finds_offset(self, point: Point) -> bool:
+        """Whether the variables' size was far too long for the objective, and has now been shortened."""
+        objective = self.setting.objective
+        if self._shortenings == _MOST_RESIZINGS or any(objective.declared) or objective.diff_step is not None:
+            return False
+        if not shorten_lengths(self.setting, point):
+            return False
+        self.scheme, self._shortenings = Scheme(exact=objective.source.has_products), self._shortenings + 1
+        return True
+
     def examine(self, point: Point, course: Course | None = None, dense: bool | None = None) -> Finding:
         """The verdict on `point`. A descent passes its `course`; without one the point is judged on its own."""
         setting, objective = self.setting, self.setting.objective
@@ -164,9 +175,14 @@ class Examiner:
             point = setting.refine(point)
         dense = self.goes_dense(0) if dense is None else dense
         frame = frame_of(course.metric) if course and not dense else Frame()
-        hessian = Hessian(setting, point, self.scheme)
+        hessian, checked_lengths = Hessian(setting, point, self.scheme), False
         while True:
             survey = self._survey_in_natural_units(hessian, dense, math.inf, frame)
+            stiffest = survey.spectrum.size * largest(hessian.lengths / survey.spectrum.scale) ** 2
+            if not checked_lengths and is_outsize(objective, point.f, stiffest):
+                if self.finds_offset(point):
+                    return self.examine(point, course, dense)
+                checked_lengths = True
             if not dense and not isinstance(survey.spectrum.scale, float) and not self.is_large:
                 dense = True  # a scale estimated from a few products can mistake a flat variable for a soft one
                 hessian.resize()
@@ -184,5 +200,8 @@ class Examiner:
                     )
                     hessian.resize()
                     continue
+            if not checked_lengths and self.finds_offset(point):
+                return self.examine(point, course, dense)
+            checked_lengths = True
             setting.refine(point)
             hessian.sharpen(survey.spectrum.unit_scale, self._unfixed)

@@ -44,6 +44,8 @@ class Hessian:
             self.steps = scheme.share * self.lengths
         elif objective.differences:
             self.steps = np.maximum(objective.differences.steps, 1e-300)
+        elif objective.offset:  # x is rounded more coarsely than its size suggests
+            self.steps = 4 * (objective.precision * self.lengths * (abs(self.point.x) + self.lengths)) ** 0.5
         else:
             self.steps = 4 * math.sqrt(objective.precision) * self.lengths
 

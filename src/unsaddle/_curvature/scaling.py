@@ -29,16 +29,16 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     pass over everything. Sizes only shrink: a variable without curvature is not therefore a large one.
     """
     x, f, _ = point
-    assumed = objective.lengths(x) if objective.scale is objective.x_scale else abs(x).clip(min=objective.x_scale)
+    assumed = objective.lengths(x, objective.x_scale)
     # In scaled coordinates all variables have one size. The point and the value show it, unless they are zero.
     scaled = assumed / scale
     if ratio(scaled) < UNIT_MISMATCH and objective.scale is objective.x_scale:
         return None
     least, typical = float(scaled.min()), objective.vectors.median(scaled)
-    shown = max(largest(x / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical))
+    shown = max(largest(objective.lengths(x, 0.0) / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical))
     sizes = scale * (max(least, shown) if shown > 1e-3 * least else typical)
     sizes = objective.vectors.xp.where(sizes < assumed / UNIT_MISMATCH, sizes, objective.x_scale)
-    change = abs(x).clip(min=sizes) / objective.lengths(x)
+    change = objective.lengths(x, sizes) / objective.lengths(x)
     return sizes if float(change.min()) < 3 / UNIT_MISMATCH or float(change.max()) > 10 * UNIT_MISMATCH else None
 
 
@@ -64,14 +64,16 @@ def _feasible_signs(hessian: Hessian, movable: Vector | None) -> Vector:
 def slopes_show_units(hessian: Hessian, gradient: Vector, movable: Vector | None) -> bool:
     """Whether the variables with by far the largest slopes are also far stiffer than the typical ones.
 
-    Units make them so. Many terms in a sum, or a factor that starts small, do not. Each group is judged by its own
-    block of the Hessian: the block between two groups says nothing of which is the stiffer.
+    Units make them so, by the square of the slopes' ratio. Many terms in a sum, a factor that starts small, or a steep
+    wall such as two atoms that overlap, do so by about that ratio at most. Each group is judged by its own block of the
+    Hessian: the block between two groups says nothing of which is the stiffer.
     """
-    sizes, signs, stiffness = abs(gradient), _feasible_signs(hessian, movable), []
+    sizes, signs, stiffness, slopes = abs(gradient), _feasible_signs(hessian, movable), [], []
     for group in (sizes > largest(sizes) / 3, (sizes <= hessian.objective.vectors.median(sizes)) & (sizes > 0)):
         u = signs * group
         stiffness.append(norm(hessian(u) * group) / (norm(u) or 1.0))
-    return not stiffness[0] < UNEVEN**2 * stiffness[1]
+        slopes.append(norm(gradient * u) / (norm(u) or 1.0))
+    return not stiffness[0] < UNEVEN * max(UNEVEN, slopes[0] / (slopes[1] or math.inf)) * stiffness[1]
 
 
 def mild_scale(hessian: Hessian, movable: Vector | None) -> Vector | None:

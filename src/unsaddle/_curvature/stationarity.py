@@ -13,7 +13,7 @@ def _is_stationary(inquiry: Inquiry) -> bool:
     grad_norm, noise = largest(inquiry.spectrum.residual), objective.noise(inquiry.point.f)
     if setting.gtol is not None:
         return grad_norm <= max(setting.gtol, 4 * objective.declared[1])
-    share = inquiry.step_share if course else largest(step / abs(inquiry.point.x).clip(min=objective.x_scale))
+    share = inquiry.step_share if course else largest(step / objective.lengths(inquiry.point.x, objective.x_scale))
     if course is None or course.stalled or gain <= noise:
         return bool(is_negligible(share, gain, grad_norm, noise))
     # With a margin, so that the point also passes when it is judged on its own.

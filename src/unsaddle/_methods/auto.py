@@ -9,6 +9,7 @@ from .._curvature import Course, Examiner, Finding, Kind
 from .._curvature.escape import leap, retreat
 from .._curvature.finding import LEVELS_OFF
 from .._curvature.invariance import require_invariance
+from .._curvature.offset import is_outsize
 from .._curvature.probes import Prober
 from .._curvature.scaling import spread
 from .._curvature.setting import HTOL, NEGLIGIBLE_STEP
@@ -68,8 +69,10 @@ class Auto:
                 self.descent.metric.update(step, change, curvature)
 
     def solve(self) -> Outcome:
-        if not self.run.nit and self._has_outsize_slopes():
-            self._learn_units()
+        if not self.run.nit:
+            self._learn_offsets()
+            if self._has_outsize_slopes():
+                self._learn_units()
         while True:
             pause = self.legs.descend()
             if pause is Pause.SYMMETRIC:
@@ -90,6 +93,16 @@ class Auto:
     def _refine(self) -> None:
         self.run.point = self.setting.refine(self.descent.point)
         self.descent.move_to(self.run.point)
+
+    def _learn_offsets(self) -> None:
+        """A first step as long as a date or a map coordinate would pass over all that the objective has to show."""
+        descent, objective = self.descent, self.objective
+        change = largest(descent.gradient * objective.lengths(descent.point.x))
+        if is_outsize(objective, descent.point.f, 30 * change) and self.examiner.finds_offset(descent.point):
+            if objective.differences:
+                self._refine()
+            descent.restart(objective.lengths(descent.point.x) ** 2)
+            self._use_cheap_gradients()
 
     def _has_outsize_slopes(self) -> bool:
         gradient = self.descent.gradient

@@ -8,6 +8,7 @@ import numpy as np
 from .vectors import Array
 
 _BAND = 100.0  # a step is kept while its second difference is within this factor of the target
+_LEAST_SHARE = 1e-15  # of x, or rounding would swallow the step
 
 
 class Differences:
@@ -54,7 +55,7 @@ class Differences:
     def gradient(self, x: Array, f: float) -> Array:
         gradient = np.zeros(len(x))
         steps = self.steps if self.central else self.steps * self._forward_share
-        steps = np.minimum(np.maximum(steps, 1e-12 * abs(x)), self._longest).tolist()
+        steps = np.minimum(np.maximum(steps, _LEAST_SHARE * abs(x)), self._longest).tolist()
         for index in self._movable:
             if not self.central:
                 step, change = self._change(x, f, index, steps[index])
@@ -73,7 +74,8 @@ class Differences:
         elif not self.steps.any():
             # A small start may be a small unit, and a step across zero may leave the function's domain.
             self.steps = 1e-5 * np.where((x != 0) & (abs(x) < 1e-3 * lengths), abs(x), lengths)
-        steps = self.steps = np.minimum(np.maximum(self.steps, 1e-11 * abs(x)), longest)
+        shortest = np.maximum(1e-11 * np.minimum(abs(x), lengths), _LEAST_SHARE * abs(x))
+        steps = self.steps = np.minimum(np.maximum(self.steps, shortest), longest)
         gradient, curvature, pending = np.zeros(len(x)), self.curvatures, self._movable
         ceiling = longest.copy()
         for attempt in range(12):
@@ -82,14 +84,14 @@ class Differences:
             second = abs(curvature) * steps**2
             target = _target(noise, abs(curvature) * lengths**2, max(abs(f), drop))
             signal = np.maximum(second, abs(gradient) * steps)
-            too_long = ~(second <= _BAND * target) & (steps > 1e-11 * abs(x))
+            too_long = ~(second <= _BAND * target) & (steps > shortest)
             ceiling[too_long] = steps[too_long] / 4  # never back up again, so the search cannot cycle
             too_short = (signal < target / _BAND) & (steps < ceiling)
             pending = np.flatnonzero(too_long | too_short).tolist()
             if fixed is not None or not pending or attempt == 11:
                 break
             factor = np.nan_to_num(np.sqrt(target / np.where(too_long, second, signal)), nan=1e-2).clip(1e-3, 30)
-            steps[pending] = np.minimum(np.maximum(steps * factor, 1e-11 * abs(x)), ceiling)[pending]
+            steps[pending] = np.minimum(np.maximum(steps * factor, shortest), ceiling)[pending]
         # Without curvature a step grows long, and a slight slope may be only the cubic term over that step.
         slight = (signal < 10 * _BAND * target) | (signal < 1e-9 * drop) | (abs(f) < 1e3 * signal)
         for index in np.flatnonzero(slight & (second < 10 * abs(gradient) * steps)).tolist():

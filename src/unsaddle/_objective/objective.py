@@ -22,6 +22,13 @@ class Point(NamedTuple):
     g: Vector
 
 
+class Offset(NamedTuple):
+    """Near `centre` the variables' size is at most `lengths`, however far from zero they are."""
+
+    centre: Vector
+    lengths: Vector
+
+
 class BudgetSpent(Exception):
     """`maxfev` evaluations have been made."""
 
@@ -47,6 +54,7 @@ class Objective:
         self.source, self.layout, self.vectors, self.size = source, source.layout, source.vectors, source.layout.size
         self.limits, self.maxfev = limits, maxfev
         self.x_scale = self.scale = scale  # as given, and as the curvature has shown it to be
+        self.offset: Offset | None = None
         self.diff_step, self.max_step = diff_step, max_step
         self.nfev = self.njev = self.nhev = self.evaluations = 0
         self.precision, self.single = self.layout.precision, any(self.layout.single_precision)
@@ -153,10 +161,20 @@ class Objective:
             )
         return point
 
-    def lengths(self, x: Vector) -> Vector:
-        """The size beside which a change of each variable is large or small."""
-        sizes = abs(x)
-        return np.maximum(sizes, self.scale, out=sizes) if isinstance(x, np.ndarray) else sizes.clip(min=self.scale)
+    def lengths(self, x: Vector, scale: Vector = None) -> Vector:
+        """The size beside which a change of each variable is large or small, by default at the known `scale`."""
+        sizes, scale = abs(x), self.scale if scale is None else scale
+        sizes = np.maximum(sizes, scale, out=sizes) if isinstance(x, np.ndarray) else sizes.clip(min=scale)
+        if self.offset is None:
+            return sizes
+        return sizes.clip(max=abs(x - self.offset.centre).clip(min=self.offset.lengths))
+
+    def shorten(self, x: Vector, lengths: Vector) -> None:
+        """Take `lengths` as the variables' size near `x`. What was measured over longer steps no longer holds."""
+        self.offset = Offset(x, lengths)
+        self.forget_noise()
+        if self.differences:
+            self.differences.steps = np.zeros(self.size)
 
     def noise(self, f: float) -> float:
         """A change of the value `f` that noise cannot explain is larger than this."""
