@@ -228,6 +228,9 @@ class DenseSpectrum(Spectrum):
         weights = np.maximum(self.values / self.lowest, 0.0) * (self.values < self._least_negative)
         return self._unit(weights * self.vectors.host(self.setting.signs())[: self.dimension])
 
+    def row_sizes(self) -> Vector:
+        return self._put(abs(self.matrix) @ self._take(self.hessian.lengths))
+
     def flat_directions(self) -> Iterator[Vector]:
         rng, places = self.setting.streams["probes"], np.flatnonzero(self.flat)
         yield self._direction(self.flat * rng.standard_normal(self.dimension))

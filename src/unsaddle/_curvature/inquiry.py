@@ -21,6 +21,7 @@ class Course(NamedTuple):
     """What a descent knows when it asks for a verdict."""
 
     origin: Vector
+    drift: Vector  # the way that it went after the gradient had become small
     metric: InverseHessian
     allowed_gain: float  # what may be left, given how far the value has come
     estimate: Newton | None  # its own idea of the Newton step

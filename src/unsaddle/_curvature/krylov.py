@@ -80,7 +80,7 @@ class KrylovSpectrum(Spectrum):
             self._found += [self.lowest, self._lanczos.ritz(-1).value]
         self._begin(Frame(self._source.scale))
         self._run(min(self._source.budget, 2))
-        if not (self.finite and self.size < _SCALING_FAILED):
+        if not (self.finite and 1 / _SCALING_FAILED < self.size < _SCALING_FAILED):
             self.hessian.steps = self._steps
             self._begin(Frame())
 
@@ -248,6 +248,9 @@ class KrylovSpectrum(Spectrum):
         self._sharpen_vector(3.0, extra_steps=40)
         return self._lowest_so_far()
 
+    def row_sizes(self) -> Vector:
+        return self._rows**0.5 / self.scale
+
     def flat_directions(self) -> Iterator[Vector]:
         yield self._chart.direction(self._ritz_vector())
         if self.lowest > max(1e-6 * self.size, 3 * self.error):  # merely weak: no eigenspace to explore
@@ -264,6 +267,14 @@ class KrylovSpectrum(Spectrum):
             return direction
         unit = self._lowest_so_far()[0] if valley is None else valley / norm(valley)
         return unit * float(unit @ direction)
+
+    def whole_flat_part(self, direction: Vector) -> Vector:
+        known = self.flat_part(direction, None)
+        if self.all_flat or self._chart.frame.axes is not None or not norm(known) > 1e-3 * norm(direction):
+            return known
+        start = self._chart.restricted(direction / self.scale)
+        run, values, basis = self._krylov_model(start, 0.0, self._lanczos.steps)
+        return self._chart.direction(run.combine(basis @ (basis[0] * norm(start) * (values <= HTOL * self.size))))
 
     def apply(self, v: Vector) -> Vector:
         return self._product(self._chart.restricted(v))

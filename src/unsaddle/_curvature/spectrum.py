@@ -151,12 +151,20 @@ class Spectrum(ABC):
         return self.lowest_direction()
 
     @abstractmethod
+    def row_sizes(self) -> Vector:
+        """About how large each row of the Hessian is, in the user's units, up to a common factor."""
+
+    @abstractmethod
     def flat_directions(self) -> Iterator[Vector]:
         """Directions to probe, a generic one first."""
 
     @abstractmethod
     def flat_part(self, direction: Vector, valley: Vector | None) -> Vector:
         """The part of `direction` along the flat ones. `valley` is one of them, found by a descent."""
+
+    def whole_flat_part(self, direction: Vector) -> Vector:
+        """The same for all flat directions, even if that costs products."""
+        return self.flat_part(direction, None)
 
     @abstractmethod
     def apply(self, v: Vector) -> Vector:

@@ -9,10 +9,11 @@ from .corner import curving_down, hold_by_slopes
 from .escape import leap
 from .finding import HIDDEN, LEADS_UP, LEVELS_OFF, NO_CURVATURE, PLATEAU, RAN_AWAY, Finding
 from .flats import probe_flats
+from .idle import idle_variables, wake
 from .inquiry import Doubt, Inquiry
 from .model import may_level_off
 from .probes import FEW_VARIABLES, Outcome, Ray
-from .setting import GTOL, NEGLIGIBLE_STEP
+from .setting import GTOL, LONG_STEP, NEGLIGIBLE_STEP
 from .stationarity import still_moving, too_loose
 
 _MODEL_FAILS = "the quadratic model does not yet hold"
@@ -96,6 +97,32 @@ def _lost_variables(inquiry: Inquiry, travel: Vector) -> Finding | None:
     return None
 
 
+def _idle(inquiry: Inquiry, travel: Vector) -> Finding | None:
+    prober = inquiry.prober
+    if (idle := idle_variables(inquiry.spectrum)) is None:
+        return None
+    way = travel * idle
+    # Without any slope they are free to rattle, as a loose sphere in a packing is.
+    if prober.levels_off(way, rough=True) or (bool((prober.gradient * way).any()) and prober.has_lost_effect(way)):
+        return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
+    down = wake(prober, idle)
+    return inquiry.lower_ground(down) if down else None
+
+
+def _drifted(inquiry: Inquiry, travel: Vector) -> Finding | None:
+    """Beside a symmetry, one flat direction misses the way to infinity. A descent shows it by drifting along it."""
+    course, lengths = inquiry.course, inquiry.hessian.lengths
+    if course and largest(travel / lengths) > LONG_STEP:
+        drift = course.drift / lengths
+        if not largest(drift) > LONG_STEP:
+            return None
+        way = course.drift * (float(drift @ (travel / lengths)) / float(drift @ drift))
+    else:
+        way = inquiry.spectrum.whole_flat_part(inquiry.point.x)
+    found = inquiry.prober.levels_off(way, rough=True)
+    return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way) if found else None
+
+
 def _tail_of_a_slope(inquiry: Inquiry, travel: Vector) -> Finding | None:
     """Curvature can be definite and yet so slight that it is only the tail of a slope that levels off."""
     spectrum, noise = inquiry.spectrum, inquiry.objective.noise(inquiry.point.f)
@@ -170,6 +197,8 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
                 return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=direction)
     if flats.down:
         return inquiry.lower_ground(flats.down)
+    if found := _idle(inquiry, travel) or _drifted(inquiry, travel):
+        return found
     if not isinstance(spectrum.scale, float) and (found := _lost_variables(inquiry, travel)):
         return found
     if _ran_away(inquiry, travel, flats.valley):

@@ -232,7 +232,8 @@ class Auto:
         informed = pause is Pause.CONVERGED and descent.metric.count > 0  # the first step's length is a mere guess
         estimate = Newton(direction, -slope / 2) if informed and math.isfinite(slope) else None
         may_polish = not stalled and legs.strictness < 1e5 * legs.least_strictness
-        course = Course(legs.origin.x, descent.metric, 10 * GAIN_SHARE * legs.drop, estimate, stalled, may_polish)
+        allowed_gain = 10 * GAIN_SHARE * legs.drop
+        course = Course(legs.origin.x, legs.drift, descent.metric, allowed_gain, estimate, stalled, may_polish)
         return self.examiner.examine(point, course, self.examiner.goes_dense(legs.steps))
 
     def _goes_on(self, finding: Finding, stalled: bool) -> bool:
@@ -294,7 +295,7 @@ class Auto:
             run.note_escape(descent.point.f, finding.curvature)
             legs.saddle_value, legs.saddle_step, legs.maybe_symmetric = descent.point.f, run.nit, False
             legs.next_look, legs.strictness, self.refusals = run.nit + self._look_period(), legs.least_strictness, 0
-            legs.until_stalled = False
+            legs.until_stalled, legs.arrival = False, None
         descent.move_to(lower)
         if spectrum is None or finding.kind is Kind.UNDECIDED:
             descent.restart(None)

@@ -13,6 +13,7 @@ from .stopping import CREEPING_STEPS, gains_little, gradient_goal, is_idle, make
 
 # A symmetric start is looked at once its gradient has fallen to this share of its peak.
 EARLY_SHARE = 1e-2
+_ARRIVAL_SHARE = 1e-6
 UNBOUNDED = "the objective is unbounded below: it reached {f:.3g} and was still falling. Check its sign, or add bounds"
 
 
@@ -34,6 +35,7 @@ class Legs:
         self.saddle_value, self.saddle_step = math.inf, 0  # of the last escape
         self.finesse = 1.0  # how much shorter than usual the last step must be
         self.until_stalled = False  # the tolerances have been met too often without a verdict
+        self.arrival: Vector = None  # the first point with a small gradient since the last escape
         self.next_look = 0
         self.maybe_symmetric = False
         self.patience = CREEPING_STEPS
@@ -60,6 +62,11 @@ class Legs:
         """Since the last escape."""
         return self.run.nit - self.saddle_step
 
+    @property
+    def drift(self) -> Vector:
+        x = self.descent.point.x
+        return x - (x if self.arrival is None else self.arrival)
+
     def descend(self) -> Pause:
         pause = self._descend()
         self._check_bounded()
@@ -75,6 +82,8 @@ class Legs:
                 self._note_peak(grad_norm)
             if self.maybe_symmetric and grad_norm <= max(EARLY_SHARE * self._peak, 1e-8):
                 return Pause.SYMMETRIC
+            if self.arrival is None and grad_norm <= max(self.goal, _ARRIVAL_SHARE * self._peak):
+                self.arrival = descent.point.x
             if grad_norm <= self.goal and not self.until_stalled:
                 if (state := self._state()) is Pause.CONVERGED:
                     return state

@@ -1,0 +1,65 @@
+"""Variables with neither slope nor curvature: zero layers, dead components, and those that have lost their effect.
+
+They lie in the flat space, but beside a symmetry a random flat direction shows only the symmetry.
+"""
+
+import math
+
+from .._descent import Descent
+from .._objective import Vector, largest, norm
+from .probes import FIRST_DISTANCE, Outcome, Prober, Ray
+from .setting import HTOL
+from .spectrum import Spectrum
+
+# Shares of the variables' size. A product of many zero factors shows only once each is about as large as usual.
+_KICKS = (0.6, 0.15)
+_MOST_GRADIENTS = 50
+
+
+def idle_variables(spectrum: Spectrum) -> Vector | None:
+    """The mask of the movable variables whose rows of the Hessian are negligible; None if there is none."""
+    rows = spectrum.row_sizes() * spectrum.hessian.lengths
+    idle = rows <= HTOL * largest(rows)
+    if spectrum.movable is not None:
+        idle = idle & (spectrum.movable > 0)
+    return idle if bool(idle.any()) else None
+
+
+def _descend(prober: Prober, step: Vector, idle: Vector) -> Ray:
+    """Descend from a `step` away. The outcome is RISES if that leads back to the point, or stays above it."""
+    objective, domain, (x, f, _) = prober.objective, prober.domain, prober.point
+    start = objective.evaluate(domain.project(x + step))
+    length = norm(idle * step / prober.lengths)
+    if start.g is None or not math.isfinite(start.f + largest(start.g)) or not length:
+        return Ray(Outcome.RISES, 0.0, start)
+    descent = Descent(objective, domain, start, memory=12)
+    slope = norm(descent.gradient * prober.lengths)
+    descent.restart(prober.lengths**2, 0.1 * length / slope if slope else None)
+    last, level, outward = objective.njev + _MOST_GRADIENTS, 3 * prober.threshold, 1.0
+    # A kick that overshoots a weak component shrinks a long way before it turns round.
+    while descent.point.f >= f - level and outward > 0.01 and objective.njev < last:
+        if not descent.step(share=0.9 - domain.step_length(descent.point.x - x) / domain.max_step):
+            break
+        outward = norm(idle * (descent.point.x - x) / prober.lengths) / length
+    change, distance = descent.point.f - f, largest((descent.point.x - x) / prober.lengths)
+    if change < -level:
+        return Ray(Outcome.FALLS, distance, descent.point)
+    return Ray(Outcome.RISES if change > level or outward < 0.25 else Outcome.LEVEL, distance, descent.point)
+
+
+def wake(prober: Prober, idle: Vector) -> Ray | None:
+    """A lower point, from a kick to the `idle` variables alone, to which no ridge bars the way."""
+    x, objective = prober.point.x, prober.objective
+    for distance in _KICKS:
+        kick = objective.inward(x, 2 * distance * idle * prober.lengths * prober.setting.signs()) / 2
+        fall = _descend(prober, kick, idle)
+        if fall.outcome is Outcome.LEVEL and distance == _KICKS[0]:
+            fall = _descend(prober, objective.inward(x, 6 * kick) / 2, idle)
+        while fall.outcome is Outcome.FALLS:
+            # Start again on the way there, nearer each time. Behind a ridge that leads back to the point.
+            distance = min(distance, fall.distance) / 4
+            nearer = _descend(prober, (fall.point.x - x) * (distance / fall.distance), idle)
+            if nearer.outcome is Outcome.LEVEL or (nearer.goes_down and distance < 2 * FIRST_DISTANCE):
+                return fall
+            fall = nearer
+    return None
