@@ -45,6 +45,7 @@ class Examiner:
             self.size = int((objective.limits[1] > objective.limits[0]).sum())
         self._unfixed: Vector | None = None
         self._resizes, self._shortenings = True, 0
+        self._lengths_checked_at: Vector = None
 
     def _select(self, point: Point) -> None:
         """Choose the variables whose curvature matters."""
@@ -160,7 +161,8 @@ class Examiner:
         objective = self.setting.objective
         if self._shortenings == _MOST_RESIZINGS or any(objective.declared) or objective.diff_step is not None:
             return False
-        if not shorten_lengths(self.setting, point):
+        if point.x is self._lengths_checked_at or not shorten_lengths(self.setting, point):
+            self._lengths_checked_at = point.x
             return False
         self.scheme, self._shortenings = Scheme(exact=objective.source.has_products), self._shortenings + 1
         return True
@@ -175,14 +177,12 @@ class Examiner:
             point = setting.refine(point)
         dense = self.goes_dense(0) if dense is None else dense
         frame = frame_of(course.metric) if course and not dense else Frame()
-        hessian, checked_lengths = Hessian(setting, point, self.scheme), False
+        hessian = Hessian(setting, point, self.scheme)
         while True:
             survey = self._survey_in_natural_units(hessian, dense, math.inf, frame)
-            stiffest = survey.spectrum.size * largest(hessian.lengths / survey.spectrum.scale) ** 2
-            if not checked_lengths and is_outsize(objective, point.f, stiffest):
-                if self.finds_offset(point):
-                    return self.examine(point, course, dense)
-                checked_lengths = True
+            radius = largest(hessian.lengths / survey.spectrum.scale)
+            if is_outsize(objective, point.f, survey.spectrum.size * radius * radius) and self.finds_offset(point):
+                return self.examine(point, course, dense)
             if not dense and not isinstance(survey.spectrum.scale, float) and not self.is_large:
                 dense = True  # a scale estimated from a few products can mistake a flat variable for a soft one
                 hessian.resize()
@@ -200,8 +200,7 @@ class Examiner:
                     )
                     hessian.resize()
                     continue
-            if not checked_lengths and self.finds_offset(point):
+            if self.finds_offset(point):
                 return self.examine(point, course, dense)
-            checked_lengths = True
             setting.refine(point)
             hessian.sharpen(survey.spectrum.unit_scale, self._unfixed)

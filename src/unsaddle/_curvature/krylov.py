@@ -15,7 +15,7 @@ from .hessian import Hessian
 from .krylov_trial import KrylovTrial
 from .lanczos import Lanczos, overlap_quantile
 from .model import newton_step
-from .scaling import UNEVEN, UNIT_MISMATCH, balance, spread
+from .scaling import SCALING_FAILED, UNEVEN, UNIT_MISMATCH, balance, spread
 from .setting import HTOL, NEGLIGIBLE_STEP
 from .spectrum import Newton, Spectrum, Trial
 
@@ -23,7 +23,6 @@ from .spectrum import Newton, Spectrum, Trial
 _FIRST_STEPS = 8
 _ROW_SAMPLES = 6
 _SEED_MATRIX_UP_TO = 400
-_SCALING_FAILED = 1e3  # a balanced Hessian has a norm near one
 
 
 class KrylovHessian:
@@ -80,7 +79,7 @@ class KrylovSpectrum(Spectrum):
             self._found += [self.lowest, self._lanczos.ritz(-1).value]
         self._begin(Frame(self._source.scale))
         self._run(min(self._source.budget, 2))
-        if not (self.finite and 1 / _SCALING_FAILED < self.size < _SCALING_FAILED):
+        if not (self.finite and self.size < SCALING_FAILED):
             self.hessian.steps = self._steps
             self._begin(Frame())
 

@@ -1,6 +1,7 @@
 """Variables whose size is no measure of the distance over which the objective changes, as map coordinates and dates."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,46 +13,12 @@ _OUTSIZE = 1e4
 _LONGEST_SHARE = 3e-3
 # Changes of the curvature from one step to the next longer one, as shares of it.
 _SLIGHT, _LARGE = 1e-3, 0.3
-_STEEPEST_GROWTH = 5000.0
 
 
 def is_outsize(objective: Objective, f: float, change: float) -> bool:
     """Whether a `change` over the variables' size dwarfs the drop so far or, without one, the value `f`."""
     drop = objective.first_value - f
     return change > _OUTSIZE * (drop if drop > objective.noise(f) else abs(f))
-
-
-def _bends(objective: Objective, point: Point, step: Vector) -> Vector:
-    """For each variable, its step times the change in its slope; NaN where that is lost in rounding."""
-    x, f, g = point
-    if not objective.differences:
-        return step * (objective.gradient(x + step) - g)
-    bends = np.zeros(len(x))
-    for index in np.flatnonzero(step).tolist():
-        alone = step * (np.arange(len(x)) == index)
-        bends[index] = objective.value(x + 2 * alone) - 2 * objective.value(x + alone) + f
-    return bends if largest(bends) > 100 * objective.precision * abs(f) else bends * math.nan
-
-
-def _change(first: Vector, second: Vector) -> float:
-    share = norm(first - second) / (max(norm(first), norm(second)) or math.nan)
-    return share if math.isfinite(share) else 1.0
-
-
-def _end_of_steady_curvature(curvatures: list[Vector]) -> int | None:
-    """Among curvatures over ever longer steps, the first whose change has grown large, or as large as it gets.
-
-    The change of a smooth function grows gradually. That of noise falls. It comes at once where the step has reached a
-    kink, or the rounding of a part in single precision.
-    """
-    changes = list(map(_change, curvatures, curvatures[1:]))
-    for k in range(2, len(changes)):
-        earlier, last, change = changes[k - 2 : k + 1]
-        gradual = 2 * earlier < last < _LARGE and last < change < _STEEPEST_GROWTH * last
-        peaks = change > _LARGE or (k + 1 < len(changes) and changes[k + 1] < 2 * change)
-        if gradual and peaks and change > _SLIGHT:
-            return k + 1
-    return None
 
 
 def shorten_lengths(setting: Setting, point: Point) -> bool:
@@ -61,21 +28,57 @@ def shorten_lengths(setting: Setting, point: Point) -> bool:
     """
     objective, (x, f, _) = setting.objective, point
     xp, lengths = objective.vectors.xp, objective.lengths(x)
+    ratio, rises = (4.0, 2) if objective.single else (8.0, 3)  # single precision has room for few steps
+    longest = ratio ** round(math.log(_LONGEST_SHARE / (4 * objective.precision), ratio))
     # Small multiples of a power of two, so that no step is rounded.
-    shortest = (4 * setting.signs()).round() * 2 ** xp.ceil(xp.log2(objective.precision * lengths))
-    ratio = 4.0 if objective.single else 8.0
-    factors = [ratio**k for k in range(1 + round(math.log(_LONGEST_SHARE / (4 * objective.precision), ratio)))]
-    far = 64 * factors[-1]
-    shortest = objective.inward(x, 2 * far * shortest) / (2 * far)
-    curvatures = [_bends(objective, point, factor * shortest) / factor**2 for factor in factors]
-    if (end := _end_of_steady_curvature(curvatures)) is None:
+    unit = (4 * setting.signs()).round() * 2 ** xp.ceil(xp.log2(objective.precision * lengths))
+    far = 64 * longest
+    unit = objective.inward(x, 2 * far * unit) / (2 * far)
+    factors, curvatures, factor = [], [], longest
+    while factor >= 1 and (bends := _bends(objective, point, factor * unit)) is not None:
+        factors, curvatures, factor = [factor, *factors], [bends / factor**2, *curvatures], factor / ratio
+    if (end := _end_of_steady_curvature(curvatures, ratio, rises)) is None:
         return False
     near = curvatures[end - 1]
-    # Near a minimum such as that of x⁴ the curvature never lasts, but it only grows, and there is nothing left to gain.
+    # Near a minimum such as that of x⁴ no curvature lasts, but it only grows, and there is nothing left to gain.
     if not 0 < 1e-4 * (objective.first_value - f) < norm(near) * factors[end] ** 2:
-        if not norm(_bends(objective, point, far * shortest)) < 100 * norm(near) * far**2:
+        wall = _bends(objective, point, far * unit)
+        if wall is not None and not norm(wall) < 100 * norm(near) * far**2:
             return False
     parts = xp.nan_to_num(abs(near) + abs(curvatures[end]))
     spared = (0.01 * largest(parts) / parts).clip(min=1.0)  # variables that have little part in the change
-    objective.shorten(x, lengths * (largest(shortest / lengths) * ratio * factors[end] * spared).clip(max=1.0))
+    objective.shorten(x, lengths * (largest(unit / lengths) * ratio * factors[end] * spared).clip(max=1.0))
     return True
+
+
+def _bends(objective: Objective, point: Point, step: Vector) -> Vector | None:
+    """For each variable, its step times the change in its slope; None if rounding hides that."""
+    x, f, g = point
+    if not objective.differences:
+        return step * (objective.gradient(x + step) - g)
+    bends = np.zeros(len(x))
+    for index in np.flatnonzero(step).tolist():
+        alone = step * (np.arange(len(x)) == index)
+        bends[index] = objective.value(x + 2 * alone) - 2 * objective.value(x + alone) + f
+    return None if largest(bends) <= 100 * objective.precision * abs(f) else bends
+
+
+def _change(first: Vector, second: Vector) -> float:
+    share = norm(first - second) / (max(norm(first), norm(second)) or math.nan)
+    return share if math.isfinite(share) else 1.0
+
+
+def _end_of_steady_curvature(curvatures: list[Vector], ratio: float, rises: int) -> int | None:
+    """Among curvatures over steps that grow by `ratio`, the first whose change is large, or as large as it gets.
+
+    The change of a smooth function grows as a low power of the step, here for `rises` steps. That of noise falls. It
+    comes at once where the step has reached a kink, or the rounding of a part in single precision.
+    """
+    changes = [_change(*pair) for pair in pairwise(curvatures)]
+    for k in range(rises, len(changes)):
+        *way, last, change = changes[k - rises : k + 1]
+        gradual = all(2 * before < after < ratio**3 * before for before, after in pairwise([*way, last]))
+        peaks = change > _LARGE or (k + 1 < len(changes) and changes[k + 1] < 2 * change)
+        if gradual and peaks and last < _LARGE and max(last, _SLIGHT) < change < ratio**3 * last:
+            return k + 1
+    return None

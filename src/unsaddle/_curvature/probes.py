@@ -17,8 +17,6 @@ _TOO_VISIBLE = 1e4
 _RELAXING_GRADIENTS = 30
 _VALLEY_LENGTH = 1e-3
 FEW_VARIABLES = 9
-# An objective that rises by this many times the least visible change does not level off.
-CLEAR_RISE = 1e6
 
 
 class Outcome(Enum):
@@ -63,7 +61,7 @@ class Prober:
 
     def __init__(self, setting: Setting, point: Point, gain: float, slide: float, hasty: bool) -> None:
         self.setting, self.point, self.objective, self.domain = setting, point, setting.objective, setting.domain
-        self.gain, self._slide, self._hasty = gain, slide, hasty
+        self.gain, self._slide, self.hasty = gain, slide, hasty
         self.gradient = setting.gradient(point)
         self.lengths = self.objective.lengths(point.x)
         self.spectrum: Spectrum | None = None  # once known, it tells how rounding grows along a step
@@ -118,11 +116,11 @@ class Prober:
         while distance > level.distance:
             probe = self.at(unit, distance)
             outcome, clarity = self._read(probe, distance)
-            if outcome is Outcome.FALLS and not self._hasty and level.point.f > self.point.f + 30 * self.threshold:
+            if outcome is Outcome.FALLS and not self.hasty and level.point.f > self.point.f + 30 * self.threshold:
                 return level._replace(outcome=Outcome.RISES)  # a rise that the gradient explains is a barrier too
             if outcome is not Outcome.LEVEL:
                 seen = Ray(outcome, distance, probe)
-                if clarity <= _TOO_VISIBLE or (self._hasty if seen.goes_down else first_rise):
+                if clarity <= _TOO_VISIBLE or (self.hasty if seen.goes_down else first_rise):
                     return seen
             elif level.distance and not largest(probe.x - level.point.x) > 0 < largest(probe.x - self.point.x):
                 return level._replace(outcome=Outcome.BLOCKED)
@@ -205,7 +203,7 @@ class Prober:
             if remaining < length / 8 and not spectrum.has_flat:  # definite curvature has pulled it back
                 break
             if remaining > 8 * length:  # it may have crossed a ridge
-                return found if self._hasty and found.goes_down else kick
+                return found if self.hasty and found.goes_down else kick
             # A descent picks the lowest of many values, so noise can fool it more easily than a ray.
             if found.goes_down and descent.point.f < f - 3 * self.objective.noise(f):
                 return found
@@ -261,59 +259,6 @@ class Prober:
             if fall > 30 * self.gain + 4 * norm(objective.g_noise * step):
                 return True
         return False
-
-    def _is_open(self, step: Vector) -> bool:
-        """Whether the domain leaves `step` straight. No minimum lies at infinity where the domain ends or bends."""
-        straight = self.point.x + step
-        return largest(self.domain.project(straight) - straight) <= 1e-9 * largest(step)
-
-    def levels_off(self, travel: Vector, *, rough: bool = False) -> bool:
-        """Whether the objective rises behind the point, along `travel`, and never again in front of it.
-
-        A `rough` direction is known only as well as the Hessian is, so it may rise a little in front too.
-        """
-        size = largest(travel / self.lengths)
-        unit, reach = self.unit(travel)
-        distance = min(0.92 * size, reach)  # short of the origin, where a scale-free objective is singular
-        if not (distance > NEGLIGIBLE_STEP and self._is_open(distance * unit)):
-            return False
-        f, ahead = self.point.f, self.at(unit, distance)
-        rise = ahead.f - f
-        if not rise <= max(CLEAR_RISE * self.threshold, 1e-5 * abs(f) * rough):
-            return False
-        behind = self.at(-unit, distance).f - f
-        if rough and self._hasty and not abs(behind) > self.threshold:  # a variable may have lost its effect early on
-            behind = self.at(-unit, min(size, reach)).f - f
-        behind = abs(behind) if abs(rise) <= self.threshold else behind
-        allowed = max(self.threshold, 1e-5 * behind)
-        if not (behind > 100 * max(self.threshold, -rise) and rise <= allowed):
-            return False
-        if rough and rise > self.threshold and 0 < 1e3 * behind < (drop := self.objective.first_value - f):
-            # Along a symmetry of scale, the little that the direction is off grows into a pole at the centre.
-            centre = self.at(-unit, min(size, reach)).f - f
-            if centre > 2 * drop:
-                return False
-        return bool(self.at(unit, min(4 * distance, reach)).f - min(f, ahead.f) <= 16 * allowed)
-
-    def has_lost_effect(self, travel: Vector) -> bool:
-        """Whether variables that mattered along `travel` no longer do, although a wall stands further ahead.
-
-        A symmetry is level behind as well as ahead, and a curved valley rises both ways.
-        """
-        size, f = largest(travel / self.lengths), self.point.f
-        unit, reach = self.unit(travel)
-        if not (NEGLIGIBLE_STEP < size <= reach and self._is_open(0.05 * size * unit)):
-            return False
-        behind = abs(self.at(-unit, 0.92 * size).f - f)
-        if not behind > 1e5 * self.threshold:
-            return False
-        near = [abs(self.at(unit, share * size).f - f) for share in (0.05, -0.05)]
-        mattered = min(behind, max(self.objective.first_value - f, 0.0))  # a steep wall behind is no measure
-        if not max(near) <= 2 * self.threshold + 1e-8 * mattered:
-            return False
-        # Under noise the floor of x⁴ is level too, but its two walls are alike.
-        walls = [self.at(unit, share * size).f - f for share in (0.3, -0.3)]
-        return not 10 * self.threshold < max(walls) < 10 * min(walls)
 
     def stride(self, start: Point) -> Point:
         """The lowest point found by going on, in growing steps, through the lower point `start`."""

@@ -10,6 +10,7 @@ _PROBES, _MOST_PROBES, _MOST_ROUNDS = 5, 9, 10
 _SCATTER = 3.0
 UNEVEN = 20.0
 UNIT_MISMATCH = 100.0
+SCALING_FAILED = 1e3  # a balanced Hessian has a norm near one
 # Logs of the factors by which rows differ from the median.
 _ALIKE, _MILD = 0.3, math.log(UNIT_MISMATCH)
 
@@ -35,7 +36,9 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     if ratio(scaled) < UNIT_MISMATCH and objective.scale is objective.x_scale:
         return None
     least, typical = float(scaled.min()), objective.vectors.median(scaled)
-    shown = max(largest(objective.lengths(x, 0.0) / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical))
+    shown = max(
+        largest(objective.lengths(x, 0.0) / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical)
+    )
     sizes = scale * (max(least, shown) if shown > 1e-3 * least else typical)
     sizes = objective.vectors.xp.where(sizes < assumed / UNIT_MISMATCH, sizes, objective.x_scale)
     change = objective.lengths(x, sizes) / objective.lengths(x)
@@ -110,6 +113,7 @@ def balance(hessian: Hessian, movable: Vector | None, known: Vector = 1.0) -> tu
     """
     vectors, mask = hessian.objective.vectors, 1.0 if movable is None else movable
     scale, uneven = 0 * hessian.point.x + known, False
+    first_rows, even = None, scale
     for _ in range(_MOST_ROUNDS):
         squares = 0 * scale
         for probes in range(1, _MOST_PROBES + 1):
@@ -133,6 +137,10 @@ def balance(hessian: Hessian, movable: Vector | None, known: Vector = 1.0) -> tu
             trusted = vectors.xp.minimum(padded / (vectors.median(padded) or 1.0), ratios.clip(min=1.0))
             ratios = vectors.xp.where(errors > 0.1 * ratios, ratios.clip(min=1.0), trusted)
         scale = scale / math.sqrt(typical)
+        if first_rows is None:
+            first_rows, even = rows / typical, scale
+        elif largest(first_rows * scale / even) * float((scale / even).min()) > SCALING_FAILED:
+            return even, False  # rows of mere rounding have taken over, and the steps of the real ones are lost
         if float(ratios.min()) > 1 / UNEVEN and float(ratios.max()) < UNEVEN:
             break
         scale, uneven = scale * (ratios.clip(1 / _SCATTER, _SCATTER) / ratios) ** 0.5, True

@@ -15,6 +15,7 @@ from .model import may_level_off
 from .probes import FEW_VARIABLES, Outcome, Ray
 from .setting import GTOL, LONG_STEP, NEGLIGIBLE_STEP
 from .stationarity import still_moving, too_loose
+from .tails import has_lost_effect, levels_off
 
 _MODEL_FAILS = "the quadratic model does not yet hold"
 
@@ -77,7 +78,7 @@ def _past_long_newton_step(inquiry: Inquiry) -> Finding | None:
     ray = prober.ray(step, max(8.0, math.sqrt(100 * prober.threshold / gain)) * inquiry.step_share, first_rise=True)
     if ray.goes_down:
         return inquiry.lower_ground(ray)
-    if ray.outcome is Outcome.LEVEL and prober.levels_off(step / inquiry.step_share):
+    if ray.outcome is Outcome.LEVEL and levels_off(prober, step / inquiry.step_share):
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=step)
     return None
 
@@ -92,7 +93,7 @@ def _lost_variables(inquiry: Inquiry, travel: Vector) -> Finding | None:
     prober = inquiry.prober
     softness = inquiry.spectrum.own_scale / inquiry.hessian.lengths
     way = travel * (softness > 1e4 * float(softness.min()))
-    if bool(way.any()) and (prober.levels_off(way, rough=True) or prober.has_lost_effect(way)):
+    if bool(way.any()) and (levels_off(prober, way, rough=True) or has_lost_effect(prober, way)):
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return None
 
@@ -103,7 +104,7 @@ def _idle(inquiry: Inquiry, travel: Vector) -> Finding | None:
         return None
     way = travel * idle
     # Without any slope they are free to rattle, as a loose sphere in a packing is.
-    if prober.levels_off(way, rough=True) or (bool((prober.gradient * way).any()) and prober.has_lost_effect(way)):
+    if levels_off(prober, way, rough=True) or (bool((prober.gradient * way).any()) and has_lost_effect(prober, way)):
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     down = wake(prober, idle)
     return inquiry.lower_ground(down) if down else None
@@ -119,7 +120,7 @@ def _drifted(inquiry: Inquiry, travel: Vector) -> Finding | None:
         way = course.drift * (float(drift @ (travel / lengths)) / float(drift @ drift))
     else:
         way = inquiry.spectrum.whole_flat_part(inquiry.point.x)
-    found = inquiry.prober.levels_off(way, rough=True)
+    found = levels_off(inquiry.prober, way, rough=True)
     return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way) if found else None
 
 
@@ -129,7 +130,7 @@ def _tail_of_a_slope(inquiry: Inquiry, travel: Vector) -> Finding | None:
     allowed = max(inquiry.course.allowed_gain if inquiry.course else 0.0, 0.01 * inquiry.newton.gain)
     for way in _ways_to_infinity(inquiry, travel):
         length = norm(way / spectrum.scale)
-        if may_level_off(spectrum.lowest, length * length, noise, allowed) and inquiry.prober.levels_off(way):
+        if may_level_off(spectrum.lowest, length * length, noise, allowed) and levels_off(inquiry.prober, way):
             return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return None
 
@@ -193,7 +194,9 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
         # A generic direction says nothing of the one that the descent came along.
         for way in _ways_to_infinity(inquiry, travel) if spectrum.all_flat else (travel,):
             direction = spectrum.flat_part(way, flats.valley)
-            if prober.levels_off(direction, rough=True) or (prober.rose_far_out and prober.has_lost_effect(direction)):
+            if levels_off(prober, direction, rough=True) or (
+                prober.rose_far_out and has_lost_effect(prober, direction)
+            ):
                 return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=direction)
     if flats.down:
         return inquiry.lower_ground(flats.down)

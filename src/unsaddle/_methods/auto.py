@@ -14,6 +14,7 @@ from .._curvature.probes import Prober
 from .._curvature.scaling import spread
 from .._curvature.setting import HTOL, NEGLIGIBLE_STEP
 from .._curvature.spectrum import Newton, Spectrum
+from .._curvature.tails import levels_off
 from .._descent import Descent, memory_for
 from .._objective import Point, Vector, largest, ratio
 from .._result import Status
@@ -222,7 +223,7 @@ class Auto:
         if pause is Pause.CREEPING:
             prober = Prober(self.setting, point, -slope / 2, 0.0, hasty=True)
             for travel in (point.x - legs.origin.x, direction / (2 * largest(direction / prober.lengths)), point.x):
-                if prober.levels_off(travel):
+                if levels_off(prober, travel):
                     return Finding(Kind.UNDECIDED, LEVELS_OFF, point, direction=travel)
             if legs.patience < _MOST_PATIENCE and not self.examiner.goes_dense(legs.steps):
                 legs.patience *= 4  # a soft problem, on which a verdict costs as much as the descent

@@ -22,9 +22,9 @@ from .._curvature.model import (
     trial_step,
     values_agree,
 )
-from .._curvature.probes import CLEAR_RISE
 from .._curvature.scaling import UNIT_MISMATCH
 from .._curvature.setting import HTOL, NEGLIGIBLE_STEP
+from .._curvature.tails import CLEAR_RISE
 from .._methods.stopping import GAIN_SHARE
 from .._objective import Array
 from .rows import RowObjective, largest, places, take
@@ -46,12 +46,8 @@ class ClearCases:
     def __init__(
         self, objective: RowObjective, setting: Setting, starts: Array, point: Any, origin: Any, stalled: Array
     ) -> None:
-        self.objective, self.vectors, self.domain, self.gtol = (
-            objective,
-            objective.vectors,
-            setting.domain,
-            setting.gtol,
-        )
+        self.objective, self.vectors = objective, objective.vectors
+        self.domain, self.gtol = setting.domain, setting.gtol
         self.starts, self.point, self.origin, self.stalled = starts, point, origin, stalled
         self.signs = setting.signs()
         self.lengths, self.noise = objective.lengths(point.x), objective.noise(point.f)
@@ -113,6 +109,7 @@ class ClearCases:
         raw[~self.finite[:, 0]] = 0.0
         self.matrix, scale, error, _ = balanced(raw)
         self.scale, self.error = scale, error[:, None] + unseen
+        self.step_energy = (4 * unseen * largest(self.lengths / scale)) ** 2
         self.face = face_at(objective, self.point, self.gradient, lambda: scale)
         self.movable = 1.0 if self.face.movable is None else self.face.movable
         restricted, self.dimension = self._restricted(self.matrix * scale[:, None] * scale[..., None], scale)
@@ -154,6 +151,8 @@ class ClearCases:
         sizes = self.scale / self.lengths
         clear = self.finite & (self.lowest > 30 * self.error) & ~self.weak[:, :1]
         clear &= sizes.max(-1, keepdims=True) < UNIT_MISMATCH * sizes.min(-1, keepdims=True)
+        # Differences that are not small beside the whole descent may have passed over detail, as under an offset.
+        clear &= (self.step_energy < 1e-4 * (self.origin.f - self.point.f)) | (self.dimension == 0)
         if self.face.inward is not None:
             clear &= ~self.face.inward.any(-1, keepdims=True)
         return clear & (self.face.gain <= self.noise)
@@ -164,9 +163,7 @@ class ClearCases:
         self.gain = gain[:, None] + self.face.gain
         share = largest((self._direction(self.newton) + self.face.step) / self.lengths)
         if self.gtol is not None:
-            stiff = (
-                self.lowest > 10 * HTOL * self.size
-            )  # what a loose gtol leaves of the gradient bends soft directions
+            stiff = self.lowest > 10 * HTOL * self.size  # what a loose gtol leaves of the gradient bends soft ones
             return (self.grad_norm <= self.gtol) & (share <= 10 * NEGLIGIBLE_STEP) & stiff
         # A stall ends a run only where rounding explains it, in the value or in x.
         allowed = np.maximum(self.noise, self.allowed_gain * (~self.stalled | (share < 1e3 * self.objective.precision)))
