@@ -40,7 +40,21 @@ def _is_kink(objective: Objective, point: Point, direction: Vector) -> bool | No
         if len(ratios) > 1 and all(15 < ratio < 60 for ratio in ratios[-2:]):
             return any(0.5 < wide < 4 and max(ratios[k:]) > 60 for k, wide in enumerate(ratios))
     ratios = [longer / shorter for longer, shorter in pairwise(jumps[-3:])]
-    return bool(ratios and (ratios[-1] < 4 or (0.5 < ratios[0] < 4 and not 15 < ratios[-1] < 60))) if finite else None
+    if not finite:
+        return None
+    jumps_still = ratios and (ratios[-1] < 4 or (0.5 < ratios[0] < 4 and not 15 < ratios[-1] < 60))
+    return bool(jumps_still) and not _slopes_round_off(objective, x, step)
+
+
+def _slopes_round_off(objective: Objective, x: Vector, step: Vector) -> bool:
+    """Whether gradients, which resolve far shorter steps than values do, show a smooth bottom from `step` inward."""
+    if objective.differences:
+        return False
+    changes = [
+        float((objective.gradient(objective.inside(x + step / k)) - objective.gradient(x - step / k)) @ step)
+        for k in (1, 5, 25)
+    ]
+    return all(3 * shorter < longer < 8 * shorter for longer, shorter in pairwise(changes))
 
 
 def _slopes(objective: Objective, start: Point, step: Vector) -> tuple[float, float]:

@@ -20,6 +20,10 @@ RAN_AWAY = (
     "rounding stopped the descent far along a nearly flat valley: the problem is badly conditioned, or its minimum "
     "lies at infinity. Centre and scale the data, give jac, or add a penalty"
 )
+LOST_PRECISION = (
+    "the objective loses precision fast on the way here, and its rounding now hides any slope, so the minimum may lie "
+    "at infinity. Add a penalty or bounds, or use a formula that cancels less"
+)
 PLATEAU = "the objective is flat in every direction, as far as probed: a plateau. Start elsewhere, or set x_scale"
 HIDDEN = (
     "rounding or noise hides the answer: a way down cannot be ruled out, yet no step "

@@ -36,9 +36,8 @@ def natural_sizes(objective: Objective, point: Point, scale: Vector) -> Vector |
     if ratio(scaled) < UNIT_MISMATCH and objective.scale is objective.x_scale:
         return None
     least, typical = float(scaled.min()), objective.vectors.median(scaled)
-    shown = max(
-        largest(objective.lengths(x, 0.0) / scale), min(math.sqrt(max(abs(f), objective.first_value - f)), typical)
-    )
+    by_value = min(math.sqrt(max(abs(f), objective.first_value - f)), typical)
+    shown = max(largest(objective.lengths(x, 0.0) / scale), by_value)
     sizes = scale * (max(least, shown) if shown > 1e-3 * least else typical)
     sizes = objective.vectors.xp.where(sizes < assumed / UNIT_MISMATCH, sizes, objective.x_scale)
     change = objective.lengths(x, sizes) / objective.lengths(x)

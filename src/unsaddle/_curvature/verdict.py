@@ -7,7 +7,7 @@ from .._objective import Vector, largest, norm
 from .certificate import Kind
 from .corner import curving_down, hold_by_slopes
 from .escape import leap
-from .finding import HIDDEN, LEADS_UP, LEVELS_OFF, NO_CURVATURE, PLATEAU, RAN_AWAY, Finding
+from .finding import HIDDEN, LEADS_UP, LEVELS_OFF, LOST_PRECISION, NO_CURVATURE, PLATEAU, RAN_AWAY, Finding
 from .flats import probe_flats
 from .idle import idle_variables, wake
 from .inquiry import Doubt, Inquiry
@@ -35,7 +35,7 @@ def reach_verdict(inquiry: Inquiry) -> Finding:
     if spectrum.blurred and inquiry.hessian.can_sharpen:
         raise Doubt
     inquiry.find_newton_step()
-    for question in (still_moving, curving_down, too_loose, _failed_model, _unsettled):
+    for question in (still_moving, curving_down, too_loose, _failed_model, _unsettled, _lost_precision):
         if found := question(inquiry):
             return found
     return _minimum(inquiry)
@@ -81,6 +81,10 @@ def _past_long_newton_step(inquiry: Inquiry) -> Finding | None:
     if ray.outcome is Outcome.LEVEL and levels_off(prober, step / inquiry.step_share):
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=step)
     return None
+
+
+def _travel(inquiry: Inquiry) -> Vector:
+    return inquiry.point.x - inquiry.course.origin if inquiry.course else inquiry.point.x
 
 
 def _ways_to_infinity(inquiry: Inquiry, travel: Vector) -> list[Vector]:
@@ -135,6 +139,20 @@ def _tail_of_a_slope(inquiry: Inquiry, travel: Vector) -> Finding | None:
     return None
 
 
+def _lost_precision(inquiry: Inquiry) -> Finding | None:
+    """Where terms cancel ever more, as when a dispersion runs to infinity, noise makes walls and wells of a tail."""
+    objective, spectrum, travel, (x, f, _) = inquiry.objective, inquiry.spectrum, _travel(inquiry), inquiry.point
+    if any(objective.declared) or not objective.f_noise > 1e4 * objective.precision * abs(f):
+        return None
+    length = norm(travel / spectrum.scale)
+    reach = min(norm(way / spectrum.scale) for way in _ways_to_infinity(inquiry, travel)) or length
+    if not may_level_off(spectrum.lowest, reach * reach, objective.noise(f), 0.0):
+        return None
+    halfway = inquiry.setting.domain.project(x - travel * min(0.5, inquiry.setting.domain.reach(travel) / 2))
+    earlier = objective.scatter(halfway, inquiry.setting.streams["noise"])
+    return inquiry.finding(Kind.UNDECIDED, LOST_PRECISION) if 0 < 100 * earlier < objective.f_noise else None
+
+
 def _allow_for_noise(inquiry: Inquiry) -> None:
     """Unless a descent vouches that the noise is far below what it cares about, measure it."""
     objective, course = inquiry.objective, inquiry.course
@@ -147,16 +165,19 @@ def _allow_for_noise(inquiry: Inquiry) -> None:
 
 
 def _ran_away(inquiry: Inquiry, travel: Vector, valley: Vector | None) -> bool:
-    """Whether rounding, not a small gradient, stopped a descent that had gone very far along a flat valley."""
+    """Whether a descent went very far along a flat valley, and ended only because rounding hides its slope."""
     course, spectrum = inquiry.course, inquiry.spectrum
-    if not (course and course.stalled and spectrum.has_flat and largest(spectrum.residual) > GTOL):
+    if not (course and spectrum.has_flat):
         return False
     if not largest(spectrum.flat_part(travel, valley) / inquiry.objective.lengths(course.origin)) > 1e3:
         return False
-    half = min(0.5, inquiry.setting.domain.reach(travel))
-    # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
+    half, drop = min(0.5, inquiry.setting.domain.reach(travel)), inquiry.objective.first_value - inquiry.point.f
     behind, ahead = (inquiry.prober.at(travel, share).f - inquiry.point.f for share in (-half, half))
-    return not 0 < ahead / 10 < behind < min(10 * ahead, inquiry.objective.first_value - inquiry.point.f)
+    if course.stalled and largest(spectrum.residual) > GTOL:
+        # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
+        return not 0 < ahead / 10 < behind < min(10 * ahead, drop)
+    # The descent has wound its way round ground far above its start, and the valley has no curvature left to end it.
+    return behind > 100 * drop and spectrum.lowest < 3 * spectrum.error
 
 
 def _hidden_way_down(inquiry: Inquiry) -> Ray | None:
@@ -177,7 +198,7 @@ def _hidden_way_down(inquiry: Inquiry) -> Ray | None:
 def _unsettled(inquiry: Inquiry) -> Finding | None:
     """Probe what the Hessian leaves open."""
     spectrum, prober, face = inquiry.spectrum, inquiry.prober, inquiry.face
-    travel = inquiry.point.x - inquiry.course.origin if inquiry.course else inquiry.point.x
+    travel = _travel(inquiry)
     if not spectrum.has_flat and not inquiry.edges:
         return _tail_of_a_slope(inquiry, travel)
     _allow_for_noise(inquiry)

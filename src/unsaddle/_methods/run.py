@@ -167,7 +167,7 @@ class Run:
             result.message += f" (chose {', '.join(f'{name} = {value:.3g}' for name, value in self.chosen.items())})"
         if outcome.hess_inv is not None:
             result.hess_inv = outcome.hess_inv
-        if self._rows is not None:
+        if self._rows:
             points, values, grad_norms = (np.array(column) for column in zip(*self._rows, strict=True))
             if len(objective.layout.shapes) == 1:
                 points = points.reshape(len(points), *objective.layout.shapes[0])

@@ -1,6 +1,7 @@
 """The objective as the solver sees it: counted evaluations of a flat vector, and what is known of their noise."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -203,17 +204,7 @@ class Objective:
             if self.differences:
                 self.differences.central = True
             return point
-        lengths = self.lengths(x)
-        direction = lengths * self.vectors.signs(rng, self.size)
-        if self.limits is not None and bool((interior := (x > self.limits[0]) & (x < self.limits[1])).any()):
-            direction = direction * interior  # a function may well be singular on its bounds
-        if self.limits is not None or self.max_step < math.inf:
-            direction = 10 * self.inward(x, direction / 10)
-        again = self._sample(x)
-
-        def sample(share: float) -> tuple[float, Vector]:
-            return self._sample(self.inside(x + share * direction))
-
+        lengths, again, sample = self.lengths(x), self._sample(x), self._line_from(x, rng)
         found = measure_noise(sample, f, self.precision)
         random = again[0] != f or (not self.differences and largest(again[1] - point.g) > 0)
         if random and not any(self.declared):
@@ -230,6 +221,19 @@ class Objective:
             noise / np.maximum(self.differences.steps, 1e-300) * (gradient != 0), self.declared[1]
         )
         return Point(x, f, gradient)
+
+    def scatter(self, x: Vector, rng: np.random.Generator) -> float:
+        """The value's noise at `x`, which is not put on record; 0 if it cannot be measured."""
+        return measure_noise(self._line_from(x, rng), self.value(x), self.precision).value
+
+    def _line_from(self, x: Vector, rng: np.random.Generator) -> Callable[[float], tuple[float, Vector]]:
+        """The value and the gradient along a random feasible line, at a share of the variables' size."""
+        direction = self.lengths(x) * self.vectors.signs(rng, self.size)
+        if self.limits is not None and bool((interior := (x > self.limits[0]) & (x < self.limits[1])).any()):
+            direction = direction * interior  # a function may well be singular on its bounds
+        if self.limits is not None or self.max_step < math.inf:
+            direction = 10 * self.inward(x, direction / 10)
+        return lambda share: self._sample(self.inside(x + share * direction))
 
     def _sample(self, x: Vector) -> tuple[float, Vector]:
         if self.differences:
