@@ -144,13 +144,17 @@ def _lost_precision(inquiry: Inquiry) -> Finding | None:
     objective, spectrum, travel, (x, f, _) = inquiry.objective, inquiry.spectrum, _travel(inquiry), inquiry.point
     if any(objective.declared) or not objective.f_noise > 1e4 * objective.precision * abs(f):
         return None
-    length = norm(travel / spectrum.scale)
-    reach = min(norm(way / spectrum.scale) for way in _ways_to_infinity(inquiry, travel)) or length
-    if not may_level_off(spectrum.lowest, reach * reach, objective.noise(f), 0.0):
+    if not largest(travel / objective.lengths(x - travel)) > 5:
         return None
-    halfway = inquiry.setting.domain.project(x - travel * min(0.5, inquiry.setting.domain.reach(travel) / 2))
-    earlier = objective.scatter(halfway, inquiry.setting.streams["noise"])
-    return inquiry.finding(Kind.UNDECIDED, LOST_PRECISION) if 0 < 100 * earlier < objective.f_noise else None
+    length = min(norm(way / spectrum.scale) for way in _ways_to_infinity(inquiry, travel))
+    if not may_level_off(spectrum.lowest, length * length, objective.noise(f), 0.0):
+        return None
+    domain = inquiry.setting.domain
+    for share, growth in ((0.5, 300.0), (0.25, 15.0)):
+        behind = domain.project(x - travel * share * min(1.0, domain.reach(travel)))
+        if not 0 < growth * objective.scatter(behind, inquiry.setting.streams["noise"]) < objective.f_noise:
+            return None
+    return inquiry.finding(Kind.UNDECIDED, LOST_PRECISION)
 
 
 def _allow_for_noise(inquiry: Inquiry) -> None:
@@ -177,7 +181,8 @@ def _ran_away(inquiry: Inquiry, travel: Vector, valley: Vector | None) -> bool:
         # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
         return not 0 < ahead / 10 < behind < min(10 * ahead, drop)
     # The descent has wound its way round ground far above its start, and the valley has no curvature left to end it.
-    return behind > 100 * drop and spectrum.lowest < 3 * spectrum.error
+    perfect_fit = abs(inquiry.point.f) < 1e-12 * drop
+    return behind > 100 * drop and spectrum.lowest < 3 * spectrum.error and not perfect_fit
 
 
 def _hidden_way_down(inquiry: Inquiry) -> Ray | None:

@@ -70,10 +70,8 @@ class Auto:
                 self.descent.metric.update(step, change, curvature)
 
     def solve(self) -> Outcome:
-        if not self.run.nit:
-            self._learn_offsets()
-            if self._has_outsize_slopes():
-                self._learn_units()
+        if not self.run.nit and (self._finds_offset() or self._has_outsize_slopes()):
+            self._learn_units()
         while True:
             pause = self.legs.descend()
             if pause is Pause.SYMMETRIC:
@@ -95,15 +93,12 @@ class Auto:
         self.run.point = self.setting.refine(self.descent.point)
         self.descent.move_to(self.run.point)
 
-    def _learn_offsets(self) -> None:
+    def _finds_offset(self) -> bool:
         """A first step as long as a date or a map coordinate would pass over all that the objective has to show."""
-        descent, objective = self.descent, self.objective
-        change = largest(descent.gradient * objective.lengths(descent.point.x))
-        if is_outsize(objective, descent.point.f, 30 * change) and self.examiner.finds_offset(descent.point):
-            if objective.differences:
-                self._refine()
-            descent.restart(objective.lengths(descent.point.x) ** 2)
-            self._use_cheap_gradients()
+        descent, objective, (x, f, _) = self.descent, self.objective, self.descent.point
+        if found := is_outsize(objective, f, largest(descent.gradient * x)) and self.examiner.finds_offset(descent.point):
+            descent.restart(objective.lengths(x) ** 2)
+        return found
 
     def _has_outsize_slopes(self) -> bool:
         gradient = self.descent.gradient
