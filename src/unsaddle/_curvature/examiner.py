@@ -113,9 +113,12 @@ class Examiner:
         self._select(point._replace(g=0 * point.x))
         return Hessian(self.setting, point, self.scheme)
 
-    def look(self, point: Point, dense: bool, budget: float) -> Survey:
-        """The curvature at a point on the way, for a step or a scale: at most `budget` steps of Lanczos, no verdict."""
-        hessian, frame = self._hessian_on_the_way(point), Frame()
+    def look(self, point: Point, dense: bool, budget: float, scale: Vector = 1.0) -> Survey:
+        """The curvature at a point on the way, for a step or a better `scale`.
+
+        It takes at most `budget` steps of Lanczos, and gives no verdict.
+        """
+        hessian, frame = self._hessian_on_the_way(point), Frame(scale)
         survey = self._survey_in_natural_units(hessian, dense, budget, frame)
         if hessian.noise_swamps(survey.spectrum.scale, survey.spectrum.size):
             hessian.sharpen(survey.spectrum.unit_scale, self._unfixed)

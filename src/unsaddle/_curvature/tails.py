@@ -17,7 +17,7 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False) -> bool:
     f, threshold, size = prober.point.f, prober.threshold, largest(travel / prober.lengths)
     unit, reach = prober.unit(travel)
     distance, whole = min(_MOST_OF_THE_WAY * size, reach), min(size, reach)
-    if not (distance > NEGLIGIBLE_STEP and _is_open(prober, distance * unit)):
+    if not (_is_long(prober, travel) and distance > 0 and _is_open(prober, distance * unit)):
         return False
     rise = prober.at(unit, distance).f - f
     if not rise <= max(CLEAR_RISE * threshold, 1e-5 * abs(f) * rough):
@@ -55,7 +55,7 @@ def has_lost_effect(prober: Prober, travel: Vector) -> bool:
     """
     f, threshold, size = prober.point.f, prober.threshold, largest(travel / prober.lengths)
     unit, reach = prober.unit(travel)
-    if not (NEGLIGIBLE_STEP < size <= reach and _is_open(prober, 0.05 * size * unit)):
+    if not (_is_long(prober, travel) and size <= reach and _is_open(prober, 0.05 * size * unit)):
         return False
     behind = abs(prober.at(-unit, _MOST_OF_THE_WAY * size).f - f)
     if not behind > 1e5 * threshold:
@@ -67,6 +67,11 @@ def has_lost_effect(prober: Prober, travel: Vector) -> bool:
     # Under noise the floor of x⁴ is level too, but its two walls are alike.
     walls = [prober.at(unit, share * size).f - f for share in (0.3, -0.3)]
     return not 10 * threshold < max(walls) < 10 * min(walls)
+
+
+def _is_long(prober: Prober, travel: Vector) -> bool:
+    """Beside the variables' own values: those that have lost their curvature have lost all sign of their unit too."""
+    return largest(travel / prober.lengths) > NEGLIGIBLE_STEP * largest(prober.point.x * (travel != 0) / prober.lengths)
 
 
 def _is_open(prober: Prober, step: Vector) -> bool:

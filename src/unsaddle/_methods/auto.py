@@ -139,7 +139,10 @@ class Auto:
         if self.objective.differences:
             self._refine()
         dense = self.examiner.goes_dense(self.legs.steps)
-        spectrum = self.examiner.look(self.descent.point, dense, _LOOK_PRODUCTS).spectrum
+        seed = self.descent.metric.seed
+        # A few products that meet negative curvature would not find a small unit again.
+        scale = seed**0.5 if seed is not None and seed.ndim == 1 and self.legs.least_strictness > 1 else 1.0
+        spectrum = self.examiner.look(self.descent.point, dense, _LOOK_PRODUCTS, scale).spectrum
         self.legs.next_look = self.run.nit + (self._look_period() if dense else max(self.legs.steps, 100))
         # An old scale that the curvature no longer calls for must go too.
         if dense or spectrum.rescaled or self.stall.remedies or self.descent.metric.seed is not None:
