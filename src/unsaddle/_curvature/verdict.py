@@ -173,16 +173,16 @@ def _ran_away(inquiry: Inquiry, travel: Vector, valley: Vector | None) -> bool:
     course, spectrum = inquiry.course, inquiry.spectrum
     if not (course and spectrum.has_flat):
         return False
-    if not largest(spectrum.flat_part(travel, valley) / inquiry.objective.lengths(course.origin)) > 1e3:
+    along, drop = spectrum.flat_part(travel, valley), inquiry.objective.first_value - inquiry.point.f
+    stuck = course.stalled and largest(spectrum.residual) > GTOL
+    # Large variables cancel each other, and the valley has no curvature left to end it.
+    cancels = spectrum.lowest < 3 * spectrum.error and largest(along / spectrum.unit_scale) > 1e3 * math.sqrt(abs(drop))
+    if not ((stuck or cancels) and largest(along / inquiry.objective.lengths(course.origin)) > 1e3):
         return False
-    half, drop = min(0.5, inquiry.setting.domain.reach(travel)), inquiry.objective.first_value - inquiry.point.f
+    half = min(0.5, inquiry.setting.domain.reach(travel))
     behind, ahead = (inquiry.prober.at(travel, share).f - inquiry.point.f for share in (-half, half))
-    if course.stalled and largest(spectrum.residual) > GTOL:
-        # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
-        return not 0 < ahead / 10 < behind < min(10 * ahead, drop)
-    # The descent has wound its way round ground far above its start, and the valley has no curvature left to end it.
-    perfect_fit = abs(inquiry.point.f) < 1e-12 * drop
-    return behind > 100 * drop and spectrum.lowest < 3 * spectrum.error and not perfect_fit
+    # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
+    return not 0 < ahead / 10 < behind < min(10 * ahead, drop) if stuck else behind > 100 * drop
 
 
 def _hidden_way_down(inquiry: Inquiry) -> Ray | None:
