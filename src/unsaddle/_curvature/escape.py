@@ -60,6 +60,11 @@ def leap(spectrum: Spectrum, face: Face, gain: float) -> Finding | None:
     return Finding(Kind.SADDLE, "", prober.point, spectrum, direction=direction, curvature=curvature, lower=lower)
 
 
+def _shares_left(length: float) -> list[float]:
+    """Stops on a way back that is `length` times the variables' size at its end, where they crowd."""
+    return [0.5, *(0.2 / 3**k for k in range(1 + round(math.log(min(max(length, 1.0), 1e15), 3)))), 0.0]
+
+
 def retreat(setting: Setting, finding: Finding, origin: Vector, least_gain: float) -> Point | None:
     """A lower point on the way back to `origin`, in the variables that have lost their effect.
 
@@ -72,6 +77,11 @@ def retreat(setting: Setting, finding: Finding, origin: Vector, least_gain: floa
     if spectrum is not None and spectrum.has_flat:
         ways.append(spectrum.flat_part(x - origin, None))
     prober = Prober(setting, finding.point, least_gain, 0.0, hasty=True)
-    probes = [prober.at(-way, min(share, setting.domain.reach(way))) for way in ways for share in (0.5, 0.8, 1.0)]
+    sizes = setting.objective.lengths(origin)
+    probes = [
+        prober.at(-way, min(1 - left, setting.domain.reach(way)))
+        for way in ways
+        for left in _shares_left(largest(way / sizes))
+    ]
     lower = [probe for probe in probes if -math.inf < probe.f < f - prober.threshold]
     return min(lower, key=lambda probe: probe.f, default=None)

@@ -182,7 +182,7 @@ def _ran_away(inquiry: Inquiry, travel: Vector, valley: Vector | None) -> bool:
     half = min(0.5, inquiry.setting.domain.reach(travel))
     behind, ahead = (inquiry.prober.at(travel, share).f - inquiry.point.f for share in (-half, half))
     # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
-    return not 0 < ahead / 10 < behind < min(10 * ahead, drop) if stuck else behind > 100 * drop
+    return not 0 < ahead / 10 < behind < min(10 * ahead, drop)
 
 
 def _hidden_way_down(inquiry: Inquiry) -> Ray | None:
