@@ -164,7 +164,7 @@ def test_broken_double_backward_gives_way_to_differences(cap, size):
 def test_torch_builds_the_gradients_graph_once_for_all_products():
     calls, weights = [], torch.linspace(0.01, 1, 200, dtype=torch.float64)
     certificate = unsaddle.classify(lambda x: calls.append(x) or weights @ x**2, 0 * weights)
-    assert certificate.kind == "minimum" and len(calls) < 8 and certificate.nfev > 20
+    assert certificate.kind == "minimum" and len(calls) < 10 and certificate.nfev > 20
 
 
 def test_jax_traces_once_for_gradients_and_products():

@@ -104,8 +104,11 @@ def partly_separable(size):
     return logistic(features, labels)
 
 
+IRIS = load_iris(return_X_y=True)
+
+
 def softmax_on_iris(xp, weights):
-    features, labels = load_iris(return_X_y=True)
+    features, labels = IRIS
     logits = xp.asarray(np.c_[features, np.ones(150)]) @ weights
     normalizers = xp.logaddexp(xp.logaddexp(logits[:, 0], logits[:, 1]), logits[:, 2])
     return (normalizers - logits[np.arange(150), labels]).mean()

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tracemalloc
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.fft import dct, idct
@@ -476,3 +478,43 @@ def test_importing_loads_no_optional_dependency():
 def test_the_docstring_examples_hold(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
+
+
+@pytest.mark.parametrize("method", ["auto", "gd", "sgd"])
+def test_an_exception_in_the_first_call_passes_through_a_recorded_run(method):
+    def broken(x):
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        unsaddle.minimize(broken, [1.0], jac=broken, method=method, options={"record": True})
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_tiny_float32_variance_is_not_taken_for_a_kink(seed):
+    rng, variance, returns = np.random.default_rng(seed), 1e-4, []
+    for _ in range(400):
+        returns.append(rng.normal() * variance**0.5)
+        variance = 2e-6 + 0.1 * returns[-1] ** 2 + 0.87 * variance
+
+    def garch(p):
+        def step(variance, error):
+            return p[1] + p[2] * error**2 + p[3] * variance, jnp.log(variance) + error**2 / variance
+
+        return jax.lax.scan(step, data.var(), data - p[0])[1].sum() / 2
+
+    data, bounds = jnp.array(returns), [(None, None), (1e-12, None), (0, 1), (0, 1)]
+    result = unsaddle.minimize(garch, jnp.array([0, 1e-5, 0.05, 0.9]), bounds=bounds)
+    assert result.success, result
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_unit_is_remembered_from_one_saddle_to_the_next(seed):
+    first, second = np.triu_indices(16, 1)
+    units = np.r_[np.ones(31), 1e-6]
+
+    def packing(xp, x):
+        centres = (x * xp.asarray(units)).reshape(-1, 2)
+        return ((0.34 - xp.sqrt(((centres[first] - centres[second]) ** 2).sum(1) + 1e-12)).clip(min=0) ** 2).sum()
+
+    x0, bounds = np.random.default_rng(1).random(32) / units, Bounds(0, 1 / units)
+    assert minimize_by("jac", packing, x0, bounds=bounds, rng=seed, maxfev=1500).success

@@ -12,21 +12,21 @@ from .setting import HTOL
 from .spectrum import Spectrum
 
 # Shares of the variables' size. A product of many zero factors shows only once each is about as large as usual.
-_KICKS = (0.6, 0.15)
+_USUAL_KICK, _SMALL_KICK = 0.6, 0.15
 _MOST_GRADIENTS = 50
 
 
-def idle_variables(spectrum: Spectrum) -> Vector | None:
-    """The mask of the movable variables whose rows of the Hessian are negligible; None if there is none."""
+def idle_variables(spectrum: Spectrum, share: float = HTOL) -> Vector | None:
+    """The mask of the movable variables whose rows of the Hessian are below this `share`; None if there is none."""
     rows = spectrum.row_sizes() * spectrum.hessian.lengths
-    idle = rows <= HTOL * largest(rows)
+    idle = rows <= share * largest(rows)
     if spectrum.movable is not None:
         idle = idle & (spectrum.movable > 0)
     return idle if bool(idle.any()) else None
 
 
 def _descend(prober: Prober, step: Vector, idle: Vector) -> Ray:
-    """Descend from a `step` away. The outcome is RISES if that leads back to the point, or stays above it."""
+    """Descend from a `step` away. The outcome is RISES if that leads back to the point."""
     objective, domain, (x, f, _) = prober.objective, prober.domain, prober.point
     start = objective.evaluate(domain.project(x + step))
     length = norm(idle * step / prober.lengths)
@@ -44,22 +44,25 @@ def _descend(prober: Prober, step: Vector, idle: Vector) -> Ray:
     change, distance = descent.point.f - f, largest((descent.point.x - x) / prober.lengths)
     if change < -level:
         return Ray(Outcome.FALLS, distance, descent.point)
-    return Ray(Outcome.RISES if change > level or outward < 0.25 else Outcome.LEVEL, distance, descent.point)
+    return Ray(Outcome.RISES if outward < 0.25 else Outcome.LEVEL, distance, descent.point)
 
 
-def wake(prober: Prober, idle: Vector) -> Ray | None:
-    """A lower point, from a kick to the `idle` variables alone, to which no ridge bars the way."""
+def wake(prober: Prober, spectrum: Spectrum) -> Ray | None:
+    """A lower point, from a kick to the idle variables alone, to which no ridge bars the way."""
+    if (idle := idle_variables(spectrum)) is None:
+        return None
     x, objective = prober.point.x, prober.objective
-    for distance in _KICKS:
-        kick = objective.inward(x, 2 * distance * idle * prober.lengths * prober.setting.signs()) / 2
-        fall = _descend(prober, kick, idle)
-        if fall.outcome is Outcome.LEVEL and distance == _KICKS[0]:
+    nearest = 2 * FIRST_DISTANCE if prober.hasty else 1e-5
+    for distance in (_USUAL_KICK, _SMALL_KICK):
+        kick = distance * idle * prober.lengths * prober.setting.signs()
+        fall = _descend(prober, objective.inward(x, 2 * kick) / 2, idle)  # with room left for the descent
+        if fall.outcome is Outcome.LEVEL and distance == _USUAL_KICK:
             fall = _descend(prober, objective.inward(x, 6 * kick) / 2, idle)
         while fall.outcome is Outcome.FALLS:
             # Start again on the way there, nearer each time. Behind a ridge that leads back to the point.
             distance = min(distance, fall.distance) / 4
             nearer = _descend(prober, (fall.point.x - x) * (distance / fall.distance), idle)
-            if nearer.outcome is Outcome.LEVEL or (nearer.goes_down and distance < 2 * FIRST_DISTANCE):
+            if nearer.outcome is Outcome.LEVEL or (nearer.goes_down and distance < nearest):
                 return fall
             fall = nearer
     return None

@@ -129,7 +129,8 @@ class Inquiry:
         if ray.outcome is Outcome.SLIDES:
             lower = self.prober.stride(ray.point) if self.course else None
             return self.finding(Kind.NOT_STATIONARY, "the objective still slopes along a flat direction", lower=lower)
-        if not self.course and ray.distance > 0.1 and spectrum.all_flat and not self.prober.starts_here(ray):
+        level_nearby = spectrum.all_flat and not (spectrum.negative and spectrum.rescaled)
+        if not self.course and ray.distance > 0.1 and level_nearby and not self.prober.starts_here(ray):
             return self.finding(Kind.UNDECIDED, PLATEAU)
         return self._saddle(ray, min(0.0, spectrum.lowest_direction()[1]) if spectrum.dimension else 0.0, True)
 

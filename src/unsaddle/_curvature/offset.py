@@ -13,6 +13,7 @@ _OUTSIZE = 1e4
 _LONGEST_SHARE = 3e-3
 # Changes of the curvature from one step to the next longer one, as shares of it.
 _SLIGHT, _LARGE = 1e-3, 0.3
+_SHORT = 4096.0  # roundings of x: a step whose own rounding is slight
 
 
 def is_outsize(objective: Objective, f: float, change: float) -> bool:
@@ -34,21 +35,33 @@ def shorten_lengths(setting: Setting, point: Point) -> bool:
     unit = (4 * setting.signs()).round() * 2 ** xp.ceil(xp.log2(objective.precision * lengths))
     far = 64 * longest
     unit = objective.inward(x, 2 * far * unit) / (2 * far)
-    factors, curvatures, factor = [], [], longest
+    if _is_steady(objective, point, _SHORT * unit, longest / 64 / _SHORT):
+        return False
+    curvatures: list[Vector] = []  # over ever longer steps
+    factor = longest
     while factor >= 1 and (bends := _bends(objective, point, factor * unit)) is not None:
-        factors, curvatures, factor = [factor, *factors], [bends / factor**2, *curvatures], factor / ratio
+        curvatures.insert(0, bends / factor**2)
+        factor /= ratio
     if (end := _end_of_steady_curvature(curvatures, ratio, rises)) is None:
         return False
-    near = curvatures[end - 1]
+    near, reach = curvatures[end - 1], factor * ratio ** (end + 1)
     # Near a minimum such as that of x⁴ no curvature lasts, but it only grows, and there is nothing left to gain.
-    if not 0 < 1e-4 * (objective.first_value - f) < norm(near) * factors[end] ** 2:
+    if not 0 < 1e-4 * (objective.first_value - f) < norm(near) * reach**2:
         wall = _bends(objective, point, far * unit)
         if wall is not None and not norm(wall) < 100 * norm(near) * far**2:
             return False
     parts = xp.nan_to_num(abs(near) + abs(curvatures[end]))
     spared = (0.01 * largest(parts) / parts).clip(min=1.0)  # variables that have little part in the change
-    objective.shorten(x, lengths * (largest(unit / lengths) * ratio * factors[end] * spared).clip(max=1.0))
+    objective.shorten(x, lengths * (largest(unit / lengths) * ratio * reach * spared).clip(max=1.0))
     return True
+
+
+def _is_steady(objective: Objective, point: Point, step: Vector, factor: float) -> bool:
+    """Whether two gradients already show the same curvature over `step` and over `factor` times that."""
+    if objective.differences or objective.single:
+        return False
+    near, far = ((objective.gradient(point.x + k * step) - point.g) * step / k for k in (1.0, factor))
+    return _change(near, far) < _SLIGHT
 
 
 def _bends(objective: Objective, point: Point, step: Vector) -> Vector | None:

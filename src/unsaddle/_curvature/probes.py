@@ -205,7 +205,9 @@ class Prober:
             if remaining > 8 * length:  # it may have crossed a ridge
                 return found if self.hasty and found.goes_down else kick
             # A descent picks the lowest of many values, so noise can fool it more easily than a ray.
-            if found.goes_down and descent.point.f < f - 3 * self.objective.noise(f):
+            # And what it finds within a negligible step of a point with some slope may be the minimum itself.
+            apart = self.hasty or distance > NEGLIGIBLE_STEP or not largest(self.gradient)
+            if found.goes_down and descent.point.f < f - 3 * self.objective.noise(f) and apart:
                 return found
             if abs(descent.point.f - f) < level / 2 and expected < 100 * level:
                 break

@@ -23,10 +23,11 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False) -> bool:
     if not rise <= max(CLEAR_RISE * threshold, 1e-5 * abs(f) * rough):
         return False
     behind = prober.at(-unit, distance).f - f
-    if rough and prober.hasty and not abs(behind) > threshold:  # a variable may have lost its effect early on
+    if rough and prober.hasty and not abs(behind) > 100 * threshold:  # a variable may have lost its effect early
         behind = prober.at(-unit, whole).f - f
-    behind = abs(behind) if abs(rise) <= threshold else behind
-    allowed = max(threshold, 1e-5 * behind)
+    # The ground behind may also be lower, as for an atom that was thrown far out.
+    allowed = max(threshold, 1e-5 * abs(behind))
+    behind = abs(behind) if abs(rise) <= allowed else behind
     if not (behind > 100 * max(threshold, -rise) and rise <= allowed):
         return False
     if not prober.at(unit, min(4 * distance, reach)).f - f - min(0.0, rise) <= 16 * allowed:

@@ -96,7 +96,8 @@ class Auto:
     def _finds_offset(self) -> bool:
         """A first step as long as a date or a map coordinate would pass over all that the objective has to show."""
         descent, objective, (x, f, _) = self.descent, self.objective, self.descent.point
-        if found := is_outsize(objective, f, largest(descent.gradient * x)) and self.examiner.finds_offset(descent.point):
+        found = is_outsize(objective, f, largest(descent.gradient * x)) and self.examiner.finds_offset(descent.point)
+        if found:
             descent.restart(objective.lengths(x) ** 2)
         return found
 

@@ -152,7 +152,7 @@ class ClearCases:
         clear = self.finite & (self.lowest > 30 * self.error) & ~self.weak[:, :1]
         clear &= sizes.max(-1, keepdims=True) < UNIT_MISMATCH * sizes.min(-1, keepdims=True)
         # Differences that are not small beside the whole descent may have passed over detail, as under an offset.
-        clear &= (self.step_energy < 1e-4 * (self.origin.f - self.point.f)) | (self.dimension == 0)
+        clear &= (self.step_energy < 0.05 * (self.origin.f - self.point.f)) | (self.dimension == 0)
         if self.face.inward is not None:
             clear &= ~self.face.inward.any(-1, keepdims=True)
         return clear & (self.face.gain <= self.noise)

@@ -1,0 +1,119 @@
+"""The questions of a verdict that ask whether the minimum lies at infinity."""
+
+import math
+from collections.abc import Iterator
+
+from .._objective import Vector, largest, norm
+from .certificate import Kind
+from .finding import LEVELS_OFF, LOST_PRECISION, RAN_AWAY, Finding
+from .idle import idle_variables
+from .inquiry import Inquiry
+from .model import may_level_off
+from .setting import GTOL, HTOL, LONG_STEP
+from .tails import has_lost_effect, levels_off
+
+
+def _has_descended(inquiry: Inquiry) -> bool:
+    """Whether the way back to the start would show a clear rise."""
+    drop = inquiry.objective.first_value - inquiry.point.f
+    return inquiry.course is not None and drop > 1e3 * inquiry.prober.threshold
+
+
+def _travel(inquiry: Inquiry) -> Vector:
+    """The way that the descent came; without one worth the name, the way from zero."""
+    return inquiry.point.x - inquiry.course.origin if inquiry.course and _has_descended(inquiry) else inquiry.point.x
+
+
+def _ways(inquiry: Inquiry) -> list[Vector]:
+    travel, scale = _travel(inquiry), inquiry.spectrum.scale
+    ways = [travel, inquiry.point.x] if inquiry.course else [travel]
+    return ways if isinstance(scale, float) else [*ways, travel * (scale / scale.max()) ** 2]
+
+
+def _is_slight(inquiry: Inquiry, way: Vector, allowed_gain: float) -> bool:
+    spectrum, noise = inquiry.spectrum, inquiry.objective.noise(inquiry.point.f)
+    length = norm(way / spectrum.scale)
+    return bool(may_level_off(spectrum.lowest, length * length, noise, allowed_gain))
+
+
+def tail_of_a_slope(inquiry: Inquiry) -> Finding | None:
+    """Curvature can be definite and yet so slight that it is only the tail of a slope that levels off."""
+    allowed = max(inquiry.course.allowed_gain if inquiry.course else 0.0, 0.01 * inquiry.newton.gain)
+    for way in _ways(inquiry):
+        if _is_slight(inquiry, way, allowed) and levels_off(inquiry.prober, way):
+            return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
+    return None
+
+
+def flat_tail(inquiry: Inquiry, valley: Vector | None) -> Finding | None:
+    """The probes of a generic flat direction say nothing of the one that the descent came along."""
+    for way, look_for_wall in _flat_ways(inquiry, valley):
+        if levels_off(inquiry.prober, way, rough=True) or (look_for_wall and has_lost_effect(inquiry.prober, way)):
+            return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
+    return inquiry.finding(Kind.UNDECIDED, RAN_AWAY) if _ran_away(inquiry, valley) else None
+
+
+def _flat_ways(inquiry: Inquiry, valley: Vector | None) -> Iterator[tuple[Vector, bool]]:
+    """Ways that may lead to infinity, each with whether a wall far ahead would leave that open."""
+    spectrum, travel = inquiry.spectrum, _travel(inquiry)
+    if spectrum.has_flat:
+        for way in _ways(inquiry) if spectrum.all_flat else (travel,):
+            yield spectrum.flat_part(way, valley), inquiry.prober.rose_far_out
+        if (drift := _drift(inquiry)) is not None:
+            yield drift, False
+    # Under odd units some live variables look idle, so the most idle ones are tried apart too.
+    last = None
+    for share in (HTOL, 1e-10):
+        if (idle := idle_variables(spectrum, share)) is not None and (last is None or bool((idle != last).any())):
+            # Without any slope they are free to rattle, as a loose sphere in a packing is.
+            yield travel * idle, bool((spectrum.gradient * idle).any())
+        last = idle
+    if not isinstance(spectrum.scale, float):  # scaled, variables that no longer matter look ordinary
+        softness = spectrum.own_scale / inquiry.hessian.lengths
+        yield travel * (softness > 1e4 * float(softness.min())), True
+
+
+def _drift(inquiry: Inquiry) -> Vector | None:
+    """Beside a symmetry, one flat direction misses the way to infinity. A descent shows it by drifting along it."""
+    course, lengths = inquiry.course, inquiry.hessian.lengths
+    travel = _travel(inquiry) / lengths
+    if not (course and _has_descended(inquiry)):
+        return inquiry.spectrum.whole_flat_part(inquiry.point.x)
+    drift = course.drift / lengths
+    return course.drift * (float(drift @ travel) / float(drift @ drift)) if largest(drift) > LONG_STEP else None
+
+
+def _ran_away(inquiry: Inquiry, valley: Vector | None) -> bool:
+    """Whether a descent went very far along a flat valley, and ended only because rounding hides its slope."""
+    course, spectrum, travel = inquiry.course, inquiry.spectrum, _travel(inquiry)
+    if not (course and spectrum.has_flat and _has_descended(inquiry)):
+        return False
+    along, drop = spectrum.flat_part(travel, valley), inquiry.objective.first_value - inquiry.point.f
+    if not largest(along / inquiry.objective.lengths(course.origin)) > 1e3:
+        return False
+    stuck = course.stalled and largest(spectrum.residual) > GTOL
+    # Large variables cancel each other, and the valley has no curvature left to end it.
+    cancels = spectrum.lowest < 3 * spectrum.error and largest(along / spectrum.unit_scale) > 1e3 * math.sqrt(abs(drop))
+    if not (stuck or cancels):
+        return False
+    half = min(0.5, inquiry.setting.domain.reach(travel))
+    behind, ahead = (inquiry.prober.at(travel, share).f - inquiry.point.f for share in (-half, half))
+    # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
+    return not 0 < ahead / 10 < behind < min(10 * ahead, drop)
+
+
+def lost_precision(inquiry: Inquiry) -> Finding | None:
+    """Where terms cancel ever more, as when a dispersion runs to infinity, noise makes walls and wells of a tail."""
+    objective, domain, (x, f, _) = inquiry.objective, inquiry.setting.domain, inquiry.point
+    if any(objective.declared) or not objective.f_noise > 1e4 * objective.precision * abs(f):
+        return None
+    travel = _travel(inquiry)
+    if not largest(travel / objective.lengths(x - travel)) > 5:
+        return None
+    if not any(_is_slight(inquiry, way, 0.0) for way in _ways(inquiry)):
+        return None
+    for share, growth in ((0.5, 300.0), (0.25, 15.0)):  # more than any low power gives
+        behind = domain.project(x - travel * share * min(1.0, domain.reach(travel)))
+        if not 0 < growth * objective.scatter(behind, inquiry.setting.streams["noise"]) < objective.f_noise:
+            return None
+    return inquiry.finding(Kind.UNDECIDED, LOST_PRECISION)
