@@ -11,6 +11,7 @@ from ._inputs import COMMON_OPTIONS, count, feasible_start, make_setting, one_of
 from ._methods import METHODS, Method
 from ._methods.run import Ending, Run
 from ._objective import BudgetSpent, Layout, Point, Vector, make_source
+from ._objective.source import keep_freed_memory
 from ._result import Result, Status
 
 
@@ -125,6 +126,8 @@ def solve(
     progress: bool = False,
 ) -> Result:
     """The one outer frame of every method: it owns the budgets, the endings and the result."""
+    if setting.objective.size > 10_000:
+        keep_freed_memory()
     # Trial steps may leave the objective's domain, and the NaN that they get is an answer, not a fault.
     with np.errstate(all="ignore"):
         start = Point(feasible_start(setting, x0), np.nan, None)

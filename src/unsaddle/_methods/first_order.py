@@ -6,7 +6,6 @@ from typing import Any
 
 from .._curvature import Finding, Kind
 from .._objective import BudgetSpent, Point, Vector, norm
-from .._objective.source import keep_freed_memory
 from .._result import Status
 from .closing import NEEDS_FIXED, check_bounded, examine, out_of_steps, refuse_bounds
 from .ground import StreamEnded
@@ -35,8 +34,6 @@ class FirstOrder(Walk):
 
     def solve(self) -> Outcome:
         objective = self.objective
-        if objective.size > 100_000:
-            keep_freed_memory()
         objective.maxfev -= 1  # held back for the value of the last iterate
         try:
             return self._walk()
