@@ -145,7 +145,7 @@ def too_many(misses, trials, probability):
 @pytest.mark.parametrize("orthogonal", [True, False])
 @pytest.mark.parametrize("spectrum", SPECTRA)
 def test_the_bound_fails_only_when_the_start_misses_the_eigenvector(spectrum, orthogonal, monkeypatch):
-    monkeypatch.setattr("unsaddle._curvature.lanczos._ORTHOGONAL_UP_TO", 1000 * orthogonal)
+    monkeypatch.setattr("unsaddle._curvature.lanczos._OUTLIERS_UP_TO", 1000 * orthogonal)
     eigenvalues, rng = np.r_[-0.0101, SPECTRA[spectrum](99)], np.random.default_rng(5)
     overlap, misses = overlap_quantile(0.1, 100), 0
     for _ in range(400):
@@ -197,8 +197,8 @@ def test_shares_of_the_failure_probability_add_up_to_no_more_than_it():
 
 def test_a_ritz_vector_is_rebuilt_past_the_kept_basis(monkeypatch):
     monkeypatch.setattr("unsaddle._curvature.lanczos._KEPT_ENTRIES", 0)
-    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 1999)]
-    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(2000), Vectors())
+    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 6999)]
+    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(7000), Vectors())
     for _ in range(50):
         lanczos.step()
     assert not lanczos.all_kept
@@ -296,3 +296,13 @@ def test_streams_are_those_of_a_seed_sequence_and_can_spawn():
         ours, plain = Streams(7, 3)["probes"], np.random.default_rng(np.random.SeedSequence(7, spawn_key=key))
         assert ours.random() == plain.random() and ours.spawn(2)[1].random() == plain.spawn(2)[1].random()
         assert pickle.loads(pickle.dumps(ours)).random() == plain.random()
+
+
+@pytest.mark.parametrize("outliers", [[], [30, 100, 1000]])
+def test_large_eigenvalues_are_found_once_and_the_lowest_vector_is_right_either_way(outliers):
+    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 3000), outliers]
+    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(len(eigenvalues)), Vectors())
+    for _ in range(50):
+        lanczos.step()
+    assert [lanczos.ritz(k).value for k in range(50 - len(outliers), 50)] == pytest.approx(outliers)
+    assert abs(lanczos.combine(lanczos.ritz(0).coefficients)[0]) == pytest.approx(1, abs=1e-5)

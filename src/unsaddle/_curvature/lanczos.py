@@ -8,10 +8,11 @@ from scipy.linalg import lapack
 
 from .._objective import Array, Operator, Vector, Vectors, norm
 
-# Up to this size the basis is kept orthogonal, which saves products. Beyond it that costs more than it saves.
-_ORTHOGONAL_UP_TO = 1500
-# Costly products are worth that at any size, for as many first vectors as fit. A network has a few large eigenvalues,
-# which these vectors span. The plain recurrence finds them over and over, which doubles its products.
+# An orthogonal basis saves products: the plain recurrence finds a network's few large eigenvalues over and over.
+# Up to the first size that always pays. Up to the second it pays if the top has converged after a few steps.
+_ORTHOGONAL_UP_TO, _OUTLIERS_UP_TO = 1500, 6000
+_OUTLIER_STEPS, _OUTLIER_RESIDUAL = 16, 1e-4
+# Costly products are worth it at any size, for as many first vectors as fit.
 _COSTLY_ENTRIES, _FEWEST_ROWS = 2**26, 24
 # The part of any other basis that is kept, in single precision. The rest is rebuilt when a Ritz vector is wanted.
 _KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 20
@@ -58,8 +59,9 @@ class Lanczos:
         self._tallies: dict[tuple[float, int], tuple[int, float, float, float, float]] = {}
         self._pairs: dict[int, Ritz] = {}
         self._pair: tuple[Vector, Vector] = (None, self.start)
-        rows = min(size, _COSTLY_ENTRIES // size)
-        self._orthogonal = size <= _ORTHOGONAL_UP_TO or (costly and rows >= _FEWEST_ROWS)
+        rows = min(size, (_COSTLY_ENTRIES if costly else _KEPT_ENTRIES) // size)
+        self._on_trial = _ORTHOGONAL_UP_TO < size <= _OUTLIERS_UP_TO and not costly
+        self._orthogonal = size <= _OUTLIERS_UP_TO or (costly and rows >= _FEWEST_ROWS)
         # How many basis vectors `combine` can use without further products.
         self.room = rows if self._orthogonal else max(_KEPT_AT_LEAST, _KEPT_ENTRIES // size)
         self._basis: Vector = vectors.zeros((min(32, rows), size)) if self._orthogonal else []
@@ -100,6 +102,10 @@ class Lanczos:
 
     def step(self) -> None:
         k, (previous, current) = self.steps, self._pair
+        if self._on_trial and k == _OUTLIER_STEPS:
+            top = self.ritz(-1)
+            if top.residual > _OUTLIER_RESIDUAL * abs(top.value):
+                self._orthogonal, self._basis = False, list(self._basis[:k])
         if k < self.room:
             self._keep(k, current)
         following, alpha = self._recur(k, previous, current)
