@@ -70,7 +70,7 @@ def frame_of(metric: InverseHessian) -> Frame:
     if not isinstance(steps, np.ndarray) or count < 16 or metric.count < min(size / 3, 128):
         return Frame(scale)
     basis = np.eye(size) if count >= size else np.linalg.qr((steps / scale).T)[0].T
-    values, rotation = np.linalg.eigh(metric.apply(basis / scale) / scale @ basis.T / metric.factor)
+    values, rotation = np.linalg.eigh(metric.step(basis / scale) / scale @ basis.T / -metric.factor)
     if not values[0] > 0:
         return Frame(scale)
     stretches = np.minimum(values**0.5, _LONGEST_STRETCH)

@@ -56,17 +56,20 @@ class InverseHessian:
         inverse = self.inverse_triangle[..., :used, :used]
         return self.steps[..., :used, :], self.changes[..., :used, :], inverse, self.curvatures[..., :used]
 
-    def apply(self, gradient: Vector) -> Vector:
+    def step(self, gradient: Vector) -> Vector:
+        """The quasi-Newton step: minus this matrix times `gradient`."""
         if not self.count:
-            return self.factor * self.seeded(gradient)
+            return -self.factor * self.seeded(gradient)
         vectors, (steps, changes, inverse, curvatures) = self.vectors, self._filled()
-        first = vectors.matvec(inverse, vectors.host(vectors.matvec(steps, gradient)))
-        result = vectors.vecmat(vectors.array(first), changes)
+        matvec, vecmat, host, array = vectors.matvec, vectors.vecmat, vectors.host, vectors.array
+        first = matvec(inverse, host(matvec(steps, gradient)))
+        result = vecmat(array(first), changes)
         result -= gradient
         result = self.seeded(result)
-        result *= -self.factor
-        second = curvatures * first - vectors.host(vectors.matvec(changes, result))
-        result += vectors.vecmat(vectors.array(vectors.vecmat(second, inverse)), steps)
+        result *= self.factor
+        first *= curvatures
+        first += host(matvec(changes, result))
+        result -= vecmat(array(vecmat(first, inverse)), steps)
         return result
 
     def _conjugated(self, step: Vector, change: Vector, curvature: Any, last: int) -> tuple[Vector, Vector, Any]:
@@ -99,10 +102,10 @@ class InverseHessian:
         self.changes = vectors.with_row(self.changes, place, change)
         steps, _, inverse, _ = self._filled()
         if self.count > self.memory:  # the oldest pair leaves
-            inverse[..., place, :] = inverse[..., place] = 0
+            inverse[..., place, :] = 0
         column = vectors.matvec(inverse, vectors.host(vectors.matvec(steps, change)))
         column[..., place] = -1
-        inverse[..., place] = column / -curvature
+        np.divide(column, -curvature, out=inverse[..., place])
         self.last_curvature = curvature
         self.curvatures[..., place : place + 1] = curvature
         self._fit_factor(change)

@@ -29,9 +29,9 @@ class Box(Domain):
     def direction(self, x: Vector, gradient: Vector, metric: Metric) -> Vector:
         # A variable that a plain gradient step takes to its bound goes there, and the rest take the quasi-Newton
         # step. Holding only those already on a bound would let the others creep up to theirs in ever shorter steps.
-        step = metric.diagonal() * gradient
-        free = _mask_where(gradient > 0, step < x - self.lower, step > x - self.upper)
-        return self.feasible(x, -self.vectors.xp.where(free, metric.apply(gradient * free), step))
+        step = -metric.diagonal() * gradient
+        free = _mask_where(gradient > 0, step > self.lower - x, step < self.upper - x)
+        return self.feasible(x, self.vectors.xp.where(free, metric.step(gradient * free), step))
 
     def secant(self, step: Vector, change: Vector) -> Vector:
         return change * (step != 0)

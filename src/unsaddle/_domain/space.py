@@ -9,7 +9,7 @@ from .._objective import Operator, Vector, Vectors, norm
 class Metric(Protocol):
     """An estimate of the inverse Hessian."""
 
-    def apply(self, gradient: Vector) -> Vector: ...
+    def step(self, gradient: Vector) -> Vector: ...
 
     def diagonal(self) -> Vector: ...
 
@@ -45,7 +45,7 @@ class Domain:
 
     def direction(self, x: Vector, gradient: Vector, metric: Metric) -> Vector:
         """The quasi-Newton step."""
-        return -metric.apply(gradient)
+        return metric.step(gradient)
 
     def secant(self, step: Vector, change: Vector) -> Vector:
         """The part of a change in gradient that says something about the curvature along `step`."""

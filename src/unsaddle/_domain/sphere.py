@@ -45,7 +45,7 @@ class Spheres(Domain):
         return v - x * self.row_sums(x * v)
 
     def direction(self, x: Vector, gradient: Vector, metric: Metric) -> Vector:
-        return -self.tangent(x, metric.apply(gradient))
+        return self.tangent(x, metric.step(gradient))
 
     def reach(self, direction: Vector) -> float:
         # Beyond this a longer step hardly turns a row any further.

@@ -64,6 +64,8 @@ def _fill(structure: Any, take: Callable[[], Any]) -> Any:
 def _real_array(leaf: Any, path: str) -> Any:
     """The leaf as a float32 or float64 array of its own framework."""
     framework = framework_of(leaf)
+    if type(leaf) is np.ndarray and leaf.dtype == np.float64:  # spelling out a dtype's name is slow
+        return leaf
     if framework == "numpy":
         try:
             leaf = np.asarray(leaf)
