@@ -7,6 +7,7 @@ import pytest
 from ase import Atoms
 from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
+from ase.calculators.lj import LennardJones
 from ase.constraints import FixAtoms, FixBondLength, FixCartesian, FixedLine, FixedPlane, Hookean
 from ase.filters import FrechetCellFilter
 from ase.io import read
@@ -260,3 +261,24 @@ def test_a_force_that_is_not_finite_at_the_start_is_blamed_on_its_atom():
     atoms.calc = Altered(lambda positions, energy, forces: (energy, forces * [[1], [1], [np.nan]]))
     with pytest.raises(ValueError, match="force on atom 2"):
         Unsaddle(atoms, logfile=None).run()
+
+
+@pytest.mark.parametrize(("atoms", "spacing", "bonds"), [(3, 1.0, 3), (4, 1.2, 6)])
+def test_a_steep_start_is_not_taken_for_noise(atoms, spacing, bonds):
+    line = np.outer(np.arange(atoms) * spacing, [1, 0, 0])
+    argon = Atoms(f"Ar{atoms}", line, calculator=LennardJones(sigma=3.4, epsilon=0.0104, rc=30))
+    assert Unsaddle(argon, logfile=None).run(fmax=1e-3)
+    assert argon.get_potential_energy() == pytest.approx(-0.0104 * bonds, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("dtype", [float, np.float32])
+def test_atoms_that_overlap_relax_to_one_cluster(seed, dtype):
+    class Rounded(LennardJones):
+        def calculate(self, *arguments, **keywords):
+            super().calculate(*arguments, **keywords)
+            self.results["forces"] = self.results["forces"].astype(dtype).astype(float)
+
+    cluster = Atoms("Ar7", np.random.default_rng(seed).uniform(0, 1.3, (7, 3)), calculator=Rounded(rc=10))
+    assert Unsaddle(cluster, logfile=None).run(fmax=0.01, steps=2000)
+    assert cluster.get_potential_energy() < -15.5  # the four minima of seven atoms

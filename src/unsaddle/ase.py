@@ -36,6 +36,7 @@ _OPTIONS = ("failure_probability", "f_noise", "g_noise", "diff_step")
 _TINY_MOVE, _EXACT_FORCES = 3e-7, 1e-9
 # In eV. Where forces and energy do not match, changes of the energy this small prove nothing.
 _MISMATCH = 3e-7
+_STEEP = 100.0  # eV/Å
 
 
 def _free_axes(atoms: Atoms) -> sparse.csr_array:
@@ -93,9 +94,15 @@ class _Structure:
         if not math.isfinite(in_forces + in_energy):
             return {}
         rounding = 1e-12 + 1e-14 * (abs(energy) + abs(self.origin).max() * abs(gradient).sum())
-        if in_forces < _EXACT_FORCES and in_energy < rounding:
+        # Between atoms that overlap, smooth forces bend visibly even here, but far less than they change.
+        exact = in_forces < max(_EXACT_FORCES, 1e-3 * float(np.std(first - second)))
+        if exact and in_energy < rounding:
             return {}
-        return {"f_noise": max(in_energy, _MISMATCH), "g_noise": in_forces if in_forces >= _EXACT_FORCES else 0.0}
+        return {"f_noise": max(in_energy, _MISMATCH), "g_noise": 0.0 if exact else in_forces}
+
+    @property
+    def largest_force(self) -> float:
+        return self.longest_move(self._at_start[1])
 
     def longest_move(self, vector: Array) -> float:
         return float(np.linalg.norm((self.axes @ vector).reshape(-1, 3), axis=1).max())
@@ -181,6 +188,7 @@ class Unsaddle(Optimizer):
         self._htol, self._options = htol, read_options(options, _OPTIONS)
         make_setting(make_source(np.sum, Layout([0.0])), self._options, htol=htol)  # checks both, on a stand-in
         self._streams = Streams(rng)
+        self._noise: dict[str, float] = {}  # as measured at the start
         self.certificate: Certificate | None = None
         self.escapes: list[Any] = []
         self._certified: Atoms | None = None
@@ -224,6 +232,9 @@ class Unsaddle(Optimizer):
                 return True
             try:
                 result = self._minimize(structure, symmetry)
+                if self._noise and structure.largest_force > _STEEP and result.status is not Status.BUDGET:
+                    structure = _Structure(self.optimizable, self.atoms)  # the noise may have fallen with the forces
+                    result = self._minimize(structure, symmetry)
                 break
             except NotInvariant:
                 self._note(f"the energy changes under rigid {symmetry}, so they count as real motions")
@@ -241,8 +252,8 @@ class Unsaddle(Optimizer):
     def _minimize(self, structure: _Structure, symmetry: str | None) -> Result:
         start = np.zeros(structure.axes.shape[1])
         source = make_source(structure.energy_and_gradient, Layout(start), jac=True)
-        measured = structure.noise(source.vectors.signs(self._streams["calculator"], len(start)))
-        options = measured | self._options | {"max_step": self.maxstep}
+        self._noise = structure.noise(source.vectors.signs(self._streams["calculator"], len(start)))
+        options = self._noise | self._options | {"max_step": self.maxstep}
         # ASE limits the length of each atom's force, and `gtol` each of its three entries.
         setting = make_setting(source, options, gtol=self.fmax / math.sqrt(3), htol=self._htol, rng=self._streams)
         setting.domain.step_length = structure.longest_move

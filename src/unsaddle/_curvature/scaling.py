@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from .._objective import Objective, Point, Vector, Vectors, largest, norm, ratio
 from .hessian import Hessian
 
@@ -68,20 +66,16 @@ def _feasible_signs(hessian: Hessian, movable: Vector | None) -> Vector:
 def slopes_show_units(hessian: Hessian, gradient: Vector, movable: Vector | None) -> bool:
     """Whether the variables with by far the largest slopes are also far stiffer than the typical ones.
 
-    Units make them so. Many terms in a sum, or a factor that starts small, do not. A steep wall does, as between two
-    atoms that overlap; but there both groups have like values and like Newton steps. Each group is judged by its own
-    block of the Hessian: the block between two groups says nothing of which is the stiffer.
+    Units make them so, by the square of the slopes' ratio. Many terms in a sum, a factor that starts small, or a steep
+    wall such as two atoms that overlap, do so by about that ratio at most. Each group is judged by its own block of the
+    Hessian: the block between two groups says nothing of which is the stiffer.
     """
-    sizes, signs = abs(gradient), _feasible_signs(hessian, movable)
-
-    def typical(group: Vector) -> list[float]:
+    sizes, signs, stiffness, slopes = abs(gradient), _feasible_signs(hessian, movable), [], []
+    for group in (sizes > largest(sizes) / 3, (sizes <= hessian.objective.vectors.median(sizes)) & (sizes > 0)):
         u = signs * group
-        return [norm(v) / (norm(u) or 1.0) for v in (hessian(u) * group, gradient * u, hessian.point.x * u)]
-
-    steep, usual = sizes > largest(sizes) / 3, (sizes <= hessian.objective.vectors.median(sizes)) & (sizes > 0)
-    stiffer, steeper, larger = np.divide(typical(steep), typical(usual)).tolist()
-    is_wall = stiffer < UNEVEN * steeper and 0.1 < larger < 10
-    return not (stiffer < UNEVEN**2 or is_wall)
+        stiffness.append(norm(hessian(u) * group) / (norm(u) or 1.0))
+        slopes.append(norm(gradient * u) / (norm(u) or 1.0))
+    return not stiffness[0] < UNEVEN * max(UNEVEN, slopes[0] / (slopes[1] or math.inf)) * stiffness[1]
 
 
 def mild_scale(hessian: Hessian, movable: Vector | None) -> Vector | None:
