@@ -150,3 +150,14 @@ def test_a_spent_budget_is_undecided_and_moves_nothing(maxfev):
     assert report.nfev <= maxfev
     assert "maxfev" in repr(report)
     assert not any(parameter.any() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_unscaled_feature_does_not_make_an_untrained_model_look_converged(seed):
+    features = torch.randn(4096, 5, generator=torch.Generator().manual_seed(seed))
+    labels = (features[:, 0] + features[:, 1] + 0.3 * features[:, 4] > 0).long()
+    inputs, model = features[:, :4] * torch.tensor([1, 1, 1, 1e4]), nn.Linear(4, 2)
+    for parameter in model.parameters():
+        nn.init.zeros_(parameter)
+    data = list(zip(inputs.split(128), labels.split(128), strict=True))
+    assert ut.diagnose(model, loss, data).kind == "still descending"

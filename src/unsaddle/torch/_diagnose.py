@@ -30,6 +30,7 @@ _MOST_AMPLIFIED = 300.0
 _SETTLING_STEPS, _WAKING_STEPS = 5, 10
 # In units of the height at which noise can hold SGD.
 _MOST_BOUNCE, _LEAST_DESCENT = 8.0, 0.25
+_DROWNING = 100.0  # the mean variance of the gradient's entries over the median one
 
 
 class Moments(NamedTuple):
@@ -37,13 +38,13 @@ class Moments(NamedTuple):
 
     losses: Array
     mean: Vector  # of their gradients
-    scatter: float  # the sum of each gradient's squared distance from the mean, times its batch's weight
+    scatter: Vector  # the sum of each gradient's squared deviation from the mean, times its batch's weight
     silent: Vector  # the entries that are zero in all of them
 
 
 def _moments(source: ModelSource, x: Vector, setting: Setting) -> Moments:
     setting.objective.spend()
-    losses, mean, scatter, seen, silent = [], 0 * x, 0.0, 0.0, x == 0
+    losses, mean, scatter, seen, silent = [], 0 * x, 0 * x, 0.0, x == 0
     for batch, (_, loss, gradient) in zip(source.batches, source.gradients(x), strict=True):
         if not math.isfinite(loss + norm(gradient)):
             raise ValueError(
@@ -51,7 +52,7 @@ def _moments(source: ModelSource, x: Vector, setting: Setting) -> Moments:
             )
         losses.append(loss)
         change, share = gradient - mean, batch.weight / (seen + batch.weight)
-        mean, scatter = mean + share * change, scatter + seen * share * norm(change) ** 2
+        mean, scatter = mean + share * change, scatter + seen * share * change * change
         seen, silent = seen + batch.weight, silent & (gradient == 0)
     return Moments(np.array(losses), mean, scatter, silent)
 
@@ -88,6 +89,7 @@ class Examination:
         if woken is not None and self._leaves(woken, to_beat):
             self._note(woken, self.judge.curvature(woken.step / 4))
             return Stall.SADDLE, woken.step
+        descending = descending or self._descends_quietly(found, max(highest.value, -lowest.value))
         return Stall.STILL_DESCENDING if descending else Stall.NOISE_FLOOR, None
 
     def _measure_gradient(self) -> Moments:
@@ -97,7 +99,7 @@ class Examination:
         self.judge = Judge(self.unseen, self.x, held.losses, self.objective)
         first, second = (sum(batch.weight for batch in source.batches) for source in sources)
         # The scatter within each part, so that a holdout from elsewhere adds none by being different.
-        variance = (found.scatter + held.scatter) / (len(found.losses) + len(held.losses) - 2)
+        variance = float(found.scatter.sum() + held.scatter.sum()) / (len(found.losses) + len(held.losses) - 2)
         self.figures |= {
             "loss": float(self.unseen.shares @ held.losses),
             "grad_norm": norm(first * found.mean + second * held.mean) / (first + second),
@@ -131,6 +133,19 @@ class Examination:
         # Beside a saddle even a vanishing gradient points the way out, and then the gain is the curvature's.
         from_slope = min(gain.mean, _MOST_AMPLIFIED * self._first_order(gain.step))
         return gain.real and gain.mean > hovering, max(from_slope - bounce, 0.0)
+
+    def _descends_quietly(self, found: Moments, size: float) -> bool:
+        """Whether the gradient gains once its noisiest entries are damped. An unscaled feature drowns all others."""
+        usual = self.objective.vectors.median(found.scatter)
+        if not (size and float(found.scatter.mean()) > _DROWNING * usual > 0):
+            return False
+        damped = found.mean * (usual / found.scatter.clip(min=usual))
+        start, length = Point(self.x, self.value, None), max(norm(self.x), 1.0) / 10
+        gain = self.judge.gain(best_step(self.objective, start, -damped / norm(damped), length))
+        hovering = (_MOST_BOUNCE + _LEAST_DESCENT) * self.figures["grad_noise"] ** 2 / (2 * size)
+        if descends := gain.real and gain.mean > hovering:
+            self.figures |= {"gradient_gain": gain.mean, "gradient_gain_error": gain.error, "hovering": hovering}
+        return descends
 
     def _first_order(self, step: Vector) -> float:
         """The held-out gain that the slope alone predicts."""
