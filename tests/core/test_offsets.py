@@ -71,3 +71,16 @@ def test_a_batch_certifies_no_saddle_under_an_offset():
 
     runs = unsaddle.multistart(misfit, np.c_[np.linspace(2, 6, 9), np.zeros(9)] + 1.7e9, jac=True, vectorized=True)
     assert runs.success.all() and runs.fun.max() < 1e-8
+
+
+@pytest.mark.parametrize("trials", [1e9, 1e10])
+@pytest.mark.parametrize("margin", [1e-12, 1e-15])
+def test_a_rare_event_is_not_held_on_the_bound_that_guards_its_logarithm(margin, trials):
+    def binomial(p):
+        return -3 * np.log(p[..., 0]) - (trials - 3) * np.log1p(-p[..., 0])
+
+    bounds = [(margin, 1 - margin)]
+    result = unsaddle.minimize(binomial, [0.5], bounds=bounds)
+    runs = unsaddle.multistart(binomial, 4, bounds=bounds, vectorized=True)
+    assert result.success and runs.success.all()
+    assert np.r_[result.x, runs.x[:, 0]] == pytest.approx(3 / trials, rel=1e-3, abs=0)

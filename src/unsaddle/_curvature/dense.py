@@ -290,7 +290,7 @@ class DenseSpectrum(Spectrum):
         extents = abs(self.basis.T * (self._scale / self._take(self.hessian.lengths))).max(-1)
 
         def attempt(tried: Array, side: Any = 1.0) -> tuple[Array, bool]:
-            planned = side * tried * trial_step(target * tried, self.values, shortest, signs)
+            planned = side * tried * trial_step(target * tried, self.values, shortest, noise, signs)
             near = abs(planned) * extents < 10  # curvature that shows only further out is no curvature
             step, change, agree = self.take(self._direction(planned * near))
             holds = curvature_holds(self.values, planned, self._coordinates(step), self._slopes(change), noise)

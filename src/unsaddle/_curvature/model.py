@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._objective import Array
-from .setting import GTOL, NEGLIGIBLE_STEP
+from .setting import GTOL, HTOL, NEGLIGIBLE_STEP
 
 
 def newton_step(values: Array, slopes: Array, weak: Array, resolution: Any, slope_noise: Any) -> tuple[Array, Any]:
@@ -49,15 +49,18 @@ def may_level_off(lowest: Any, squared_length: Any, noise: Any, allowed_gain: An
     return lowest * squared_length < 1e6 * noise + 1e5 * allowed_gain
 
 
-def trial_step(newton: Array, values: Array, shortest: Any, signs: Array) -> Array:
+def trial_step(newton: Array, values: Array, shortest: Any, slope_noise: Any, signs: Array) -> Array:
     """A step well past the Newton point in every direction. If the model holds that far, a minimum lies inside.
 
     `signs` are random entries of size 0.5 to 1, so that errors in different directions cannot cancel.
     """
     sizes = abs(newton)
     longest = sizes.max(-1, keepdims=True)
-    softness = np.minimum(values.max(-1, keepdims=True) / abs(values), 1e8) ** 0.25  # soft curvature vanishes first
-    amplitude = np.maximum(8 * sizes, np.maximum(0.5 * longest, shortest) * softness)
+    top = values.max(-1, keepdims=True)
+    softness = np.minimum(top / abs(values), 1e8)
+    amplitude = np.maximum(8 * sizes, np.maximum(0.5 * longest, shortest) * softness**0.25)  # soft curvature ends first
+    # Weak curvature counts only if it shows above the noise.
+    amplitude = np.maximum(amplitude, 16 * slope_noise / top * softness * (softness * HTOL > 1))
     return amplitude * np.where(newton == 0, signs, np.copysign(signs, newton))
 
 

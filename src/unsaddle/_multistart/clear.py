@@ -152,7 +152,12 @@ class ClearCases:
         clear = self.finite & (self.lowest > 30 * self.error) & ~self.weak[:, :1]
         clear &= sizes.max(-1, keepdims=True) < UNIT_MISMATCH * sizes.min(-1, keepdims=True)
         # Differences that are not small beside the whole descent may have passed over detail, as under an offset.
-        clear &= (self.step_energy < 0.05 * (self.origin.f - self.point.f)) | (self.dimension == 0)
+        # From values alone, their truncation would also shift the point.
+        share = 1e-5 if self.objective.differences and not self.objective.single else 0.05
+        clear &= (self.step_energy < share * (self.origin.f - self.point.f)) | (self.dimension == 0)
+        if self.objective.differences and self.face.movable is not None:  # a bound such as 1e-12 guards a singularity
+            beside_round = abs(self.point.x - self.point.x.round())
+            clear &= ~((self.movable == 0) & (beside_round > 0) & (beside_round < 1e-4)).any(-1, keepdims=True)
         if self.face.inward is not None:
             clear &= ~self.face.inward.any(-1, keepdims=True)
         return clear & (self.face.gain <= self.noise)
@@ -181,7 +186,7 @@ class ClearCases:
         smoothed = objective.batch.difference_share * largest(radii) if objective.differences else 0.0
         shortest = shortest_trial(vectors.median(radii), self.noise, self.slope_noise, self.size, smoothed)
         values = np.where(self.real, self.values, self.size)
-        planned = side * trial_step(self.newton, values, shortest, self.signs) * self.real
+        planned = side * trial_step(self.newton, values, shortest, self.slope_noise, self.signs) * self.real
         step, cornered = self._direction(planned), self.dimension == 0
         if cornered.any():  # only the slopes hold such a point, so a step inward checks them
             inward = np.sign(self.gradient) * abs(self.signs) * self.lengths

@@ -96,10 +96,25 @@ class Differences:
         slight = (signal < 10 * _BAND * target) | (signal < 1e-9 * drop) | (abs(f) < 1e3 * signal)
         for index in np.flatnonzero(slight & (second < 10 * abs(gradient) * steps)).tolist():
             gradient[index] = (4 * self._parabola(x, f, index, steps.item(index) / 2)[0] - gradient[index]) / 3
+        if fixed is None:
+            self._look_beside_bounds(x, f, gradient, noise)
         self._forward_share = 1.0 if fixed is not None or target == math.inf else 4 * math.sqrt(noise / target)
         self.second_share = 1.0 if fixed is not None or target == math.inf else min((target / noise) ** 0.25, 30.0)
         np.nan_to_num(curvature, copy=False)
         return gradient
+
+    def _look_beside_bounds(self, x: Array, f: float, gradient: Array, noise: float) -> None:
+        """A bound such as 1e-12 guards a singularity, and a step may pass over the whole well beside it."""
+        below, above = x - self._lower, self._upper - x
+        inward = np.where(below < above, 1.0, -1.0)
+        for index in np.flatnonzero(
+            (np.minimum(below, above) < self.steps) & (x != 0) & (gradient * inward > 0)
+        ).tolist():
+            for share in (1e-6, 1e-4, 1e-2):
+                step, change = self._change(x, f, index, share * self.steps[index] * inward[index])
+                if change < -4 * noise:
+                    self.steps[index], gradient[index], self.curvatures[index] = abs(step), change / step, 0.0
+                    break
 
 
 def _target(noise: float, energies: Array, magnitude: float) -> float:
