@@ -46,6 +46,8 @@ def squared(x):
         pytest.param(lambda x: (squared(x) - 1) ** 2 * (squared(x) - 6) ** 2, 2, id="two rings"),
         pytest.param(lambda x: (x.prod(-1) - 1) ** 2, 1, id="a valley of varying curvature"),
         pytest.param(lambda x: x[..., 0] ** 2 + x[..., 1] ** 4, 1, id="a quartic"),
+        pytest.param(lambda x: 1 + ((x - 1) ** 4).sum(-1), 1, id="a raised quartic"),
+        pytest.param(lambda x: squared(x) + x[..., 0].clip(min=0) ** 2, 1, id="a seam"),
         pytest.param(lambda x: 20 + (x * x / 9 - 10 * np.cos(x / 9)).sum(-1), 1, id="zero by cancellation"),
     ],
 )
@@ -91,3 +93,12 @@ def test_the_example_finds_the_known_clusters():
     seven = search(7, 60)
     assert seven.minima.fun == pytest.approx([-16.505384, -15.935043, -15.593211, -15.533060], abs=1e-6)
     assert search(13, 150).best.fun == pytest.approx(-44.326801, abs=1e-6)
+
+
+@both_ways
+def test_wells_far_from_zero_are_counted_once_without_a_gradient(vectorized):
+    def wells(x):
+        return ((x[..., 0] - 1000) ** 2 - 1) ** 2 + 1e-3 * (x[..., 0] - 1000) + (x[..., 1] - 1000) ** 2
+
+    minima = multistart(wells, draw(24, 2) + 1000, vectorized=vectorized).minima
+    assert [minimum.lambda_max for minimum in minima] == pytest.approx([8, 8], rel=1e-3)

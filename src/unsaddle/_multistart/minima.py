@@ -12,7 +12,7 @@ from .._objective.batched import unflatten_rows
 from .._result import Status
 from .table import Table
 
-_SAME_CURVATURE = 1e-2
+_SAME_CURVATURE, _SAME_PLACE = 1e-2, 1e-3
 _SHOWN = ("x", "fun", "degenerate", "lambda_min", "lambda_max")
 _COMPARED = (*_SHOWN, "first_value", "noise", "grad_norm", "lower_bound", "dense")
 
@@ -84,7 +84,10 @@ def _by_curvature(levels: Array, runs: dict[str, Array]) -> Array:
     np.maximum.at(most, groups, highest)
     scattered = (np.bincount(groups) == 1) | (most - least > _SAME_CURVATURE * abs(most))
     varies = np.bincount(levels, flat & scattered[groups]) > 0.25 * np.bincount(levels, flat)
-    return np.where(varies[levels] & flat, levels + len(least), groups)
+    groups = np.where(varies[levels] & flat, levels + len(least), groups)
+    # At one place curvatures differ only by how they were measured, as on the floor of x⁴ or on a seam.
+    x = runs["x"]
+    return np.where(abs(x - x[leaders]).max(-1) <= _SAME_PLACE * abs(x).max(-1).clip(min=1.0), groups[leaders], groups)
 
 
 class Minima(Sequence[Minimum]):
