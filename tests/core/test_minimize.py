@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 from scipy.fft import dct, idct
 from scipy.optimize import Bounds, OptimizeResult, rosen, rosen_der, rosen_hess, rosen_hess_prod
 from scipy.sparse import csr_array
@@ -518,3 +519,24 @@ def test_a_large_unit_is_remembered_from_one_saddle_to_the_next(seed):
 
     x0, bounds = np.random.default_rng(1).random(32) / units, Bounds(0, 1 / units)
     assert minimize_by("jac", packing, x0, bounds=bounds, rng=seed, maxfev=1500).success
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_float32_fit_leaves_the_inflection_at_zero_skew(seed):
+    data = torch.tensor(np.random.default_rng(seed).normal(size=100))
+
+    def skew_normal(p):
+        z = (data.to(p.dtype) - p[0]) / p[1].exp()
+        return (p[1] + z * z / 2 - torch.special.log_ndtr(p[2] * z)).sum()
+
+    single, double = (minimize(skew_normal, torch.zeros(3, dtype=dtype)) for dtype in (torch.float32, torch.float64))
+    assert single.success and single.fun == pytest.approx(double.fun, abs=5e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stiff_float32_minimum_beside_quartic_variables_is_no_plateau(seed):
+    rng = np.random.default_rng(seed)
+    matrix = torch.tensor(rng.normal(size=(12, 4))).float()
+    x0 = torch.tensor(rng.normal(size=4)).float()
+    result = minimize(lambda w: (matrix @ w**2 - 1e4 * matrix[:, 0]).square().sum(), x0)
+    assert result.success and abs(float(result.x[0])) == pytest.approx(100, rel=1e-4)

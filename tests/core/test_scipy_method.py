@@ -91,3 +91,10 @@ def test_statsmodels_fits_with_it_within_its_own_step_limit(model):
     ours = fit(method="minimize", min_method=scipy_method, disp=0)
     assert ours.mle_retvals["converged"]
     np.testing.assert_allclose(ours.params, fit(disp=0).params, rtol=1e-4)
+
+
+def test_a_state_space_model_fits_as_the_manual_says():
+    rng = np.random.default_rng(0)
+    model = sm.tsa.UnobservedComponents(rng.normal(size=120).cumsum() + rng.normal(size=120), "llevel")
+    fit = model.fit(method="minimize", min_method=scipy_method, disp=False, optim_complex_step=False)
+    assert fit.llf == pytest.approx(model.fit(disp=False).llf, abs=1e-5)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._objective import Vector
 from .probes import FIRST_DISTANCE, Outcome, Prober, Ray
 from .spectrum import Spectrum
+from .tails import is_floor, is_scale_free
 
 _FAR = 4.0  # times the variables' size
 
@@ -47,11 +48,21 @@ def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector]
                 cut_short = ray.distance < 1  # by max_step, so it says nothing of infinity
                 return Flats(ray._replace(outcome=Outcome.SLIDES)) if cut_short else Flats(one_sided=True)
         if rises and ends and ends[0].point.f <= prober.point.f + 2 * prober.threshold * (1 + ends[0].distance):
-            one_sided |= rises[0].distance < ends[0].distance / 100
+            one_sided |= rises[0].distance < ends[0].distance / 100 and _is_a_tail(prober, rises[0])
         if decisive and all(ray.outcome is Outcome.LEVEL or ray.distance > _FAR for ray in rays):
             break
         decisive = False
     return Flats(None, one_sided, level, hidden)
+
+
+def _is_a_tail(prober: Prober, rise: Ray) -> bool:
+    """Whether a rise on one side only is that of a tail, and not the pole of a symmetry or the edge of a floor."""
+    chord, f = rise.point.x - prober.point.x, prober.point.f
+    if is_scale_free(prober, chord, rise.point.f - f):
+        return False
+    unit, reach = prober.unit(chord)
+    back = unit * min(max(1.0, 2 * rise.distance), reach)
+    return not is_floor(prober, back, prober.at(back, 1.0).f - f)
 
 
 def rises_somewhere(prober: Prober, directions: Iterable[Vector]) -> bool:

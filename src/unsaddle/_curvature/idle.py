@@ -7,8 +7,8 @@ import math
 
 from .._descent import Descent
 from .._objective import Vector, largest, norm
-from .probes import FIRST_DISTANCE, Outcome, Prober, Ray
-from .setting import HTOL
+from .probes import Outcome, Prober, Ray
+from .setting import HTOL, NEGLIGIBLE_STEP
 from .spectrum import Spectrum
 
 # Shares of the variables' size. A product of many zero factors shows only once each is about as large as usual.
@@ -25,7 +25,7 @@ def idle_variables(spectrum: Spectrum, share: float = HTOL) -> Vector | None:
     return idle if bool(idle.any()) else None
 
 
-def _descend(prober: Prober, step: Vector, idle: Vector) -> Ray:
+def descend_from(prober: Prober, step: Vector, idle: Vector) -> Ray:
     """Descend from a `step` away. The outcome is RISES if that leads back to the point."""
     objective, domain, (x, f, _) = prober.objective, prober.domain, prober.point
     start = objective.evaluate(domain.project(x + step))
@@ -52,17 +52,16 @@ def wake(prober: Prober, spectrum: Spectrum) -> Ray | None:
     if (idle := idle_variables(spectrum)) is None:
         return None
     x, objective = prober.point.x, prober.objective
-    nearest = 2 * FIRST_DISTANCE if prober.hasty else 1e-5
     for distance in (_USUAL_KICK, _SMALL_KICK):
         kick = distance * idle * prober.lengths * prober.setting.signs()
-        fall = _descend(prober, objective.inward(x, 2 * kick) / 2, idle)  # with room left for the descent
+        fall = descend_from(prober, objective.inward(x, 2 * kick) / 2, idle)  # with room left for the descent
         if fall.outcome is Outcome.LEVEL and distance == _USUAL_KICK:
-            fall = _descend(prober, objective.inward(x, 6 * kick) / 2, idle)
+            fall = descend_from(prober, objective.inward(x, 6 * kick) / 2, idle)
         while fall.outcome is Outcome.FALLS:
             # Start again on the way there, nearer each time. Behind a ridge that leads back to the point.
             distance = min(distance, fall.distance) / 4
-            nearer = _descend(prober, (fall.point.x - x) * (distance / fall.distance), idle)
-            if nearer.outcome is Outcome.LEVEL or (nearer.goes_down and distance < nearest):
+            nearer = descend_from(prober, (fall.point.x - x) * (distance / fall.distance), idle)
+            if nearer.outcome is Outcome.LEVEL or (nearer.goes_down and distance < NEGLIGIBLE_STEP):
                 return fall
             fall = nearer
     return None

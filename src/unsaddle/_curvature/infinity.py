@@ -1,7 +1,6 @@
 """The questions of a verdict that ask whether the minimum lies at infinity."""
 
 import math
-from collections.abc import Iterator
 
 from .._objective import Vector, largest, norm
 from .certificate import Kind
@@ -10,18 +9,14 @@ from .idle import idle_variables
 from .inquiry import Inquiry
 from .model import may_level_off
 from .setting import GTOL, HTOL, LONG_STEP
-from .tails import has_lost_effect, levels_off
-
-
-def _has_descended(inquiry: Inquiry) -> bool:
-    """Whether the way back to the start would show a clear rise."""
-    drop = inquiry.objective.first_value - inquiry.point.f
-    return inquiry.course is not None and drop > 1e3 * inquiry.prober.threshold
+from .tails import has_descended, has_lost_effect, levels_off, levels_off_in_a_bend
 
 
 def _travel(inquiry: Inquiry) -> Vector:
     """The way that the descent came; without one worth the name, the way from zero."""
-    return inquiry.point.x - inquiry.course.origin if inquiry.course and _has_descended(inquiry) else inquiry.point.x
+    return (
+        inquiry.point.x - inquiry.course.origin if inquiry.course and has_descended(inquiry.prober) else inquiry.point.x
+    )
 
 
 def _ways(inquiry: Inquiry) -> list[Vector]:
@@ -40,44 +35,58 @@ def tail_of_a_slope(inquiry: Inquiry) -> Finding | None:
     """Curvature can be definite and yet so slight that it is only the tail of a slope that levels off."""
     allowed = max(inquiry.course.allowed_gain if inquiry.course else 0.0, 0.01 * inquiry.newton.gain)
     for way in _ways(inquiry):
-        if _is_slight(inquiry, way, allowed) and levels_off(inquiry.prober, way):
+        if _is_slight(inquiry, way, allowed) and levels_off(inquiry.prober, way, if_unseen=True):
             return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return None
 
 
 def flat_tail(inquiry: Inquiry, valley: Vector | None) -> Finding | None:
     """The probes of a generic flat direction say nothing of the one that the descent came along."""
-    for way, look_for_wall in _flat_ways(inquiry, valley):
-        if levels_off(inquiry.prober, way, rough=True) or (look_for_wall and has_lost_effect(inquiry.prober, way)):
-            return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
+    way = _along_flat(inquiry, valley) if inquiry.spectrum.has_flat else None
+    way = _among_idle(inquiry) if way is None else way
+    if way is not None:
+        return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return inquiry.finding(Kind.UNDECIDED, RAN_AWAY) if _ran_away(inquiry, valley) else None
 
 
-def _flat_ways(inquiry: Inquiry, valley: Vector | None) -> Iterator[tuple[Vector, bool]]:
-    """Ways that may lead to infinity, each with whether a wall far ahead would leave that open."""
-    spectrum, travel = inquiry.spectrum, _travel(inquiry)
-    if spectrum.has_flat:
-        for way in _ways(inquiry) if spectrum.all_flat else (travel,):
-            yield spectrum.flat_part(way, valley), inquiry.prober.rose_far_out
-        if (drift := _drift(inquiry)) is not None:
-            yield drift, False
+def _along_flat(inquiry: Inquiry, valley: Vector | None) -> Vector | None:
+    """A flat direction that leads to infinity."""
+    spectrum, prober, travel = inquiry.spectrum, inquiry.prober, _travel(inquiry)
+    ways = [spectrum.flat_part(way, valley) for way in (_ways(inquiry) if spectrum.all_flat else [travel])]
+    for way in ways:
+        if levels_off(prober, way, rough=True) or (prober.rose_far_out and has_lost_effect(prober, way)):
+            return way
+    if (drift := _drift(inquiry)) is not None and levels_off(prober, drift, rough=True):
+        return drift
+    if not largest(ways[0] / prober.lengths) > 0.5:
+        return None
+    shares = abs(spectrum.lowest_direction()[0] / prober.lengths)
+    leading = travel * (shares > 0.5 * largest(shares))
+    return leading if levels_off_in_a_bend(prober, leading) else None
+
+
+def _among_idle(inquiry: Inquiry) -> Vector | None:
+    """The way that some variables came, if it has cost them their effect."""
+    spectrum, prober, travel = inquiry.spectrum, inquiry.prober, _travel(inquiry)
     # Under odd units some live variables look idle, so the most idle ones are tried apart too.
-    last = None
-    for share in (HTOL, 1e-10):
-        if (idle := idle_variables(spectrum, share)) is not None and (last is None or bool((idle != last).any())):
-            # Without any slope they are free to rattle, as a loose sphere in a packing is.
-            yield travel * idle, bool((spectrum.gradient * idle).any())
-        last = idle
+    groups = [idle_variables(spectrum, share) for share in (HTOL, 1e-10)]
     if not isinstance(spectrum.scale, float):  # scaled, variables that no longer matter look ordinary
-        softness = spectrum.own_scale / inquiry.hessian.lengths
-        yield travel * (softness > 1e4 * float(softness.min())), True
+        softness = spectrum.own_scale / prober.lengths
+        groups.append(softness > 1e4 * float(softness.min()))
+    last = None
+    for group in groups:
+        if group is not None and (last is None or bool((group != last).any())):
+            way, last = travel * group, group
+            if levels_off(prober, way, rough=True, if_unseen=True) or has_lost_effect(prober, way):
+                return way
+    return None
 
 
 def _drift(inquiry: Inquiry) -> Vector | None:
     """Beside a symmetry, one flat direction misses the way to infinity. A descent shows it by drifting along it."""
     course, lengths = inquiry.course, inquiry.hessian.lengths
     travel = _travel(inquiry) / lengths
-    if not (course and _has_descended(inquiry)):
+    if not (course and has_descended(inquiry.prober)):
         return inquiry.spectrum.whole_flat_part(inquiry.point.x)
     drift = course.drift / lengths
     return course.drift * (float(drift @ travel) / float(drift @ drift)) if largest(drift) > LONG_STEP else None
@@ -85,9 +94,10 @@ def _drift(inquiry: Inquiry) -> Vector | None:
 
 def _ran_away(inquiry: Inquiry, valley: Vector | None) -> bool:
     """Whether a descent went very far along a flat valley, and ended only because rounding hides its slope."""
-    course, spectrum, travel = inquiry.course, inquiry.spectrum, _travel(inquiry)
-    if not (course and spectrum.has_flat and _has_descended(inquiry)):
+    course, spectrum = inquiry.course, inquiry.spectrum
+    if not (course and spectrum.has_flat):
         return False
+    travel = inquiry.point.x - course.origin
     along, drop = spectrum.flat_part(travel, valley), inquiry.objective.first_value - inquiry.point.f
     if not largest(along / inquiry.objective.lengths(course.origin)) > 1e3:
         return False

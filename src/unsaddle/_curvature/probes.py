@@ -15,7 +15,7 @@ _NEAREST, FIRST_DISTANCE, _FARTHEST = 1e-9, 1e-2, 1e4
 # A change this many times the noise may have stepped over an earlier one of the other sign.
 _TOO_VISIBLE = 1e4
 _RELAXING_GRADIENTS = 30
-_VALLEY_LENGTH = 1e-3
+_VALLEY_LENGTH, _LONGEST_VALLEY = 1e-3, 0.3
 FEW_VARIABLES = 9
 
 
@@ -169,9 +169,10 @@ class Prober:
         radius = self.objective.vectors.median(self.lengths / spectrum.scale)
         energy = spectrum.size * radius * radius
         # Far enough for even a slight cubic term to show.
-        length = min(max(_VALLEY_LENGTH, (1e3 * self.threshold / (energy or math.inf)) ** (1 / 3)), 30 * _VALLEY_LENGTH)
-        if self.objective.size <= FEW_VARIABLES:  # cheap here, so far enough for a quartic one too
-            length = 30 * _VALLEY_LENGTH
+        length = max(_VALLEY_LENGTH, (1e3 * self.threshold / (energy or math.inf)) ** (1 / 3))
+        if self.objective.size <= FEW_VARIABLES:  # cheap here, so far enough for a slighter or a quartic one too
+            length = max(30 * _VALLEY_LENGTH, 5 * length)
+        length = min(length, _LONGEST_VALLEY)
         for _ in range(6):
             chord = floor.point.x - self.point.x
             if floor.outcome is not Outcome.LEVEL or floor.distance >= length or self.domain.reach(chord) < 16:

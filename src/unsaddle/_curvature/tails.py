@@ -1,52 +1,100 @@
 """Whether a point lies on the tail of a slope, so that the minimum may lie at infinity."""
 
-from .._objective import Vector, largest, norm
-from .probes import Prober
+from .._objective import Vector, largest
+from .idle import descend_from
+from .probes import Outcome, Prober
 from .setting import NEGLIGIBLE_STEP
 
 # An objective that rises by this many times the least visible change does not level off.
 CLEAR_RISE = 1e6
-_MOST_OF_THE_WAY = 0.92  # short of the origin, where a scale-free objective is singular
+# Shares of the way back. They stop short of zero, where a scale-free objective is singular.
+_MOST_OF_THE_WAY, _NEARLY_ALL = 0.92, 0.999
+_HEIGHT_RATIO, _HALVINGS = 30.0, 20
 
 
-def levels_off(prober: Prober, travel: Vector, *, rough: bool = False) -> bool:
+def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen: bool = False) -> bool:
     """Whether the objective rises behind the point, along `travel`, and never again in front of it.
 
-    A `rough` direction is known only as well as the Hessian is, so it may rise a little in front too.
+    A `rough` direction is known only as well as the Hessian is, so it may rise a little in front too. The answer is
+    `if_unseen` where all is level as far as `max_step` lets a probe go.
     """
     f, threshold, size = prober.point.f, prober.threshold, largest(travel / prober.lengths)
     unit, reach = prober.unit(travel)
-    distance, whole = min(_MOST_OF_THE_WAY * size, reach), min(size, reach)
+    distance = min(_MOST_OF_THE_WAY * size, reach)
     if not (_is_long(prober, travel) and distance > 0 and _is_open(prober, distance * unit)):
         return False
     rise = prober.at(unit, distance).f - f
     if not rise <= max(CLEAR_RISE * threshold, 1e-5 * abs(f) * rough):
         return False
-    behind = prober.at(-unit, distance).f - f
-    if rough and prober.hasty and not abs(behind) > 100 * threshold:  # a variable may have lost its effect early
-        behind = prober.at(-unit, whole).f - f
+    # A variable may have lost its effect early on. Only a real start is safe to go back to.
+    shares = [_MOST_OF_THE_WAY, _NEARLY_ALL, 1.0][: 1 + rough * prober.hasty * (1 + has_descended(prober))]
+    for share in shares:
+        back = unit * -min(share * size, reach)
+        if abs(behind := prober.at(back, 1.0).f - f) > 100 * threshold:
+            break
+    else:
+        return if_unseen and prober.domain.reach(travel) < 2 and rise <= threshold
     # The ground behind may also be lower, as for an atom that was thrown far out.
     allowed = max(threshold, 1e-5 * abs(behind))
-    behind = abs(behind) if abs(rise) <= allowed else behind
-    if not (behind > 100 * max(threshold, -rise) and rise <= allowed):
+    height = abs(behind) if abs(rise) <= allowed else behind
+    if not (height > 100 * max(threshold, -rise) and rise <= allowed):
         return False
     if not prober.at(unit, min(4 * distance, reach)).f - f - min(0.0, rise) <= 16 * allowed:
         return False
-    return not (rough and _follows_symmetry_of_scale(prober, unit * -distance, unit * -whole, rise, behind))
+    return not ((rough and is_scale_free(prober, back, behind)) or is_floor(prober, back, behind, abs(rise)))
 
 
-def _follows_symmetry_of_scale(prober: Prober, back: Vector, to_centre: Vector, rise: float, behind: float) -> bool:
-    """Along such a symmetry, the little that a direction is off grows toward the centre, as if that were a slope.
+def has_descended(prober: Prober) -> bool:
+    """Whether the way back to the start would show a clear rise."""
+    return prober.objective.first_value - prober.point.f > 1e3 * prober.threshold
 
-    But the gradient there points across the way, not along it, and the centre itself is a pole.
+
+def is_floor(prober: Prober, back: Vector, behind: float, unevenness: float = 0.0) -> bool:
+    """Whether the rise to the height `behind`, a step `back`, sets in at an edge, as that of a hinge does.
+
+    Then the minimum is attained. Three heights in one ratio lie ever further apart on a power of the distance from an
+    edge, but evenly on an exponential tail, and ever closer on an algebraic one.
     """
-    objective, (x, f, g) = prober.objective, prober.point
-    change = objective.gradient(prober.domain.project(x + back)) - g
-    across = norm(change * prober.lengths) - 10 * norm(objective.g_noise * prober.lengths)
-    if across > 1e3 * max(abs(float(change @ back)), prober.threshold):
-        return True
-    drop = objective.first_value - f
-    return rise > prober.threshold and 1e3 * behind < drop and prober.at(to_centre, 1.0).f - f > 2 * drop
+    height = max(10 * prober.threshold, 100 * unevenness, 1e-8 * behind)
+    if not behind > 10 * _HEIGHT_RATIO**2 * height:
+        return False
+    places = [0.0]
+    for _ in range(3):
+        low, high = places[-1], 1.0
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            low, high = (middle, high) if prober.at(back, middle).f - prober.point.f < height else (low, middle)
+        places, height = [*places, low], height * _HEIGHT_RATIO
+    _, first, second, third = places
+    return third - second > 2.2 * (second - first) > 0
+
+
+def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
+    """Whether the height `behind`, a step `back`, stays when all variables, or those that moved, are tripled.
+
+    Along a symmetry of scale, the little that a direction is off grows toward the centre, as if that were a slope.
+    """
+    x, f, _ = prober.point
+    same = min(2 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
+    for group in (1.0, abs(back) > 0.1 * abs(x)):
+        rest = (x + back) * group
+        if largest(rest / prober.lengths) > 1e-6 * largest(x * group / prober.lengths):  # zero stays zero anyway
+            step = back + 2 * rest
+            if prober.domain.reach(step) > 1 and abs(prober.at(step, 1.0).f - f - behind) <= same:
+                return True
+    return False
+
+
+def levels_off_in_a_bend(prober: Prober, travel: Vector) -> bool:
+    """The same where the other variables must still follow a little, as an intercept does a vanishing variance."""
+    f, size = prober.point.f, largest(travel / prober.lengths)
+    if not (size > 0.5 and prober.domain.reach(travel) > 8 and _is_open(prober, 4 * travel)):
+        return False
+    rise, behind = (prober.at(travel, share * _MOST_OF_THE_WAY).f - f for share in (1, -1))
+    if not (behind > 30 * rise > 0 and abs(prober.at(travel, 4.0).f - f - rise) < 0.3 * rise + prober.threshold):
+        return False
+    end = descend_from(prober, travel, travel != 0)
+    return end.outcome is not Outcome.RISES and end.point.f <= f + 3 * prober.threshold + 1e-3 * rise
 
 
 def has_lost_effect(prober: Prober, travel: Vector) -> bool:
@@ -58,16 +106,18 @@ def has_lost_effect(prober: Prober, travel: Vector) -> bool:
     unit, reach = prober.unit(travel)
     if not (_is_long(prober, travel) and size <= reach and _is_open(prober, 0.05 * size * unit)):
         return False
-    behind = abs(prober.at(-unit, _MOST_OF_THE_WAY * size).f - f)
-    if not behind > 1e5 * threshold:
+    back = unit * (-_MOST_OF_THE_WAY * size)
+    if not abs(behind := prober.at(back, 1.0).f - f) > 1e5 * threshold:
         return False
-    near = [abs(prober.at(unit, share * size).f - f) for share in (0.05, -0.05)]
-    mattered = min(behind, max(prober.objective.first_value - f, 0.0))  # a steep wall behind is no measure
-    if not max(near) <= 2 * threshold + 1e-8 * mattered:
+    near = max(abs(prober.at(unit, share * size).f - f) for share in (0.05, -0.05))
+    mattered = min(abs(behind), max(prober.objective.first_value - f, 0.0))  # a steep wall behind is no measure
+    if not near <= 2 * threshold + 1e-8 * mattered:
         return False
     # Under noise the floor of x⁴ is level too, but its two walls are alike.
     walls = [prober.at(unit, share * size).f - f for share in (0.3, -0.3)]
-    return not 10 * threshold < max(walls) < 10 * min(walls)
+    if 10 * threshold < max(walls) < 10 * min(walls):
+        return False
+    return not (is_scale_free(prober, back, behind) or is_floor(prober, back, behind, near))
 
 
 def _is_long(prober: Prober, travel: Vector) -> bool:

@@ -35,7 +35,7 @@ def reach_verdict(inquiry: Inquiry) -> Finding:
     if spectrum.blurred and inquiry.hessian.can_sharpen:
         raise Doubt
     inquiry.find_newton_step()
-    for question in (still_moving, curving_down, too_loose, _failed_model, _unsettled, lost_precision):
+    for question in (still_moving, curving_down, too_loose, _failed_model, lost_precision, _unsettled):
         if found := question(inquiry):
             return found
     return _minimum(inquiry)
@@ -131,7 +131,10 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
     if found := flat_tail(inquiry, flats.valley):
         return found
     # A loss that has underflowed is level for a long way, although it rises in the end.
-    underflowed = abs(inquiry.point.f) <= prober.threshold and not prober.rose_nearby
+    underflowed = abs(inquiry.point.f) <= prober.threshold and spectrum.all_flat and not prober.rose_nearby
+    if underflowed:  # the flat directions were scaled, and may hardly have moved the stiff variables
+        prober.ray(prober.lengths * inquiry.setting.signs(), first_rise=True)
+        underflowed = not prober.rose_nearby
     plateau = (flats.level or underflowed) and spectrum.all_flat and not face.holds_any and not inquiry.figures
     if (prober.suspicious or flats.one_sided or plateau or inquiry.hessian.careful) and (fault := inquiry.fault()):
         return fault
