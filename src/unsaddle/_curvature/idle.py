@@ -47,6 +47,12 @@ def descend_from(prober: Prober, step: Vector, idle: Vector) -> Ray:
     return Ray(Outcome.RISES if outward < 0.25 else Outcome.LEVEL, distance, descent.point)
 
 
+def _is_merely_soft(prober: Prober, spectrum: Spectrum, kick: Vector) -> bool:
+    """Whether the curvature along the `kick`, slight as it is, explains what the kick does."""
+    rise = prober.at(kick, 1.0).f - prober.point.f
+    return rise > 100 * prober.threshold and rise / 3 < float(kick @ spectrum.hessian(kick)) / 2 < 3 * rise
+
+
 def wake(prober: Prober, spectrum: Spectrum) -> Ray | None:
     """A lower point, from a kick to the idle variables alone, to which no ridge bars the way."""
     if (idle := idle_variables(spectrum)) is None:
@@ -54,7 +60,10 @@ def wake(prober: Prober, spectrum: Spectrum) -> Ray | None:
     x, objective = prober.point.x, prober.objective
     for distance in (_USUAL_KICK, _SMALL_KICK):
         kick = distance * idle * prober.lengths * prober.setting.signs()
-        fall = descend_from(prober, objective.inward(x, 2 * kick) / 2, idle)  # with room left for the descent
+        kick = objective.inward(x, 2 * kick) / 2  # with room left for the descent
+        if distance == _USUAL_KICK and _is_merely_soft(prober, spectrum, kick):
+            return None
+        fall = descend_from(prober, kick, idle)
         if fall.outcome is Outcome.LEVEL and distance == _USUAL_KICK:
             fall = descend_from(prober, objective.inward(x, 6 * kick) / 2, idle)
         while fall.outcome is Outcome.FALLS:
