@@ -161,3 +161,18 @@ def test_an_inflection_is_left_where_stretched_coordinates_make_it_look_ordinary
 )
 def test_an_inflection_is_left_among_directions_as_soft_as_it_is(size, seed):
     assert crowded_outcome(size, np.random.default_rng([size, seed])) == "minimum"
+
+
+@quick
+@given(st.integers(2, 7), st.sampled_from([3, 5]), seeds)
+def test_an_inflection_is_found_beside_a_sphere_of_minima_in_a_few_variables(width, power, seed):
+    rng = np.random.default_rng(seed)
+    rotation = ortho_group.rvs(width + 1, random_state=rng)
+
+    def fun(x):
+        t, rest = np.split(rotation @ x, [1])
+        excess, slope = rest @ rest - 1, power * t ** (power - 1) + (power + 1) * t**power
+        return excess**2 + t[0] ** power + t[0] ** (power + 1), np.r_[slope, 4 * excess * rest] @ rotation
+
+    result = unsaddle.minimize(fun, np.r_[0, rng.uniform(0.5, 1, width)] @ rotation, jac=True)
+    assert result.success and result.fun == pytest.approx(-(power**power) / (power + 1) ** (power + 1))

@@ -11,7 +11,7 @@ from .._objective import Array, Vector, norm, ratio
 from .hessian import Hessian
 from .model import curvature_holds, newton_step, trial_step
 from .setting import HTOL
-from .spectrum import Newton, Spectrum, Trial
+from .spectrum import FEW_GENERIC, Newton, Spectrum, Trial
 
 # An entry counts as this many times its error, so that scaling cannot blow a row of noise up to curvature.
 _DISTRUST = 1e5
@@ -233,12 +233,12 @@ class DenseSpectrum(Spectrum):
 
     def flat_directions(self) -> Iterator[Vector]:
         rng, places = self.setting.streams["probes"], np.flatnonzero(self.flat)
-        yield self._direction(self.flat * rng.standard_normal(self.dimension))
-        if len(places) > 1:
-            for place in places[:_MOST_SINGLE_PROBES]:
-                yield self._direction(1.0 * (np.arange(self.dimension) == place))
-            for _ in range(min(2 * len(places), _MOST_SINGLE_PROBES)):
-                yield self._direction(self.flat * rng.standard_normal(self.dimension))
+        mixtures = 1 if len(places) == 1 else 1 + min(2 * len(places), _MOST_SINGLE_PROBES)
+        for count in range(1, 1 + mixtures):
+            yield self._direction(self.flat * rng.standard_normal(self.dimension))
+            if count == FEW_GENERIC:
+                for place in places[:_MOST_SINGLE_PROBES]:
+                    yield self._direction(1.0 * (np.arange(self.dimension) == place))
 
     def overshadowed(self) -> list[Vector]:
         lengths = self._take(self.hessian.lengths)

@@ -19,16 +19,17 @@ class Flats(NamedTuple):
     valley: Vector | None = None  # a step along the floor of a valley of minima
 
 
-def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector], *, generic: bool) -> Flats:
+def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector], *, generic: int = 0) -> Flats:
     """Probe both ways along each direction, and descend from where a probe rose.
 
-    If the first direction is `generic` and leads along a valley of minima, so do the others, and they are skipped.
+    If the first `generic` directions all lead along a valley of minima, so do the others, and they are skipped.
     """
-    one_sided, level, hidden, decisive = False, True, False, generic and not spectrum.all_flat
-    for direction in directions:
+    one_sided, level, hidden, decisive = False, True, False, generic > 0 and not spectrum.all_flat
+    valley = None
+    for tried, direction in enumerate(directions, 1):
         downhill = -direction if float(prober.gradient @ direction) > 0 else direction
         rays: list[Ray] = []
-        first = FIRST_DISTANCE
+        first, on_floor = FIRST_DISTANCE, 0
         for side in (downhill, -downhill):
             rays.append(ray := prober.ray(side, first))
             first = min(ray.distance, 0.08) if ray.outcome is not Outcome.RISES or ray.distance > _FAR else ray.distance
@@ -37,7 +38,10 @@ def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector]
             if ray.outcome is Outcome.RISES and not (decisive and ray.distance > _FAR):
                 ray = prober.relax(ray, spectrum)
                 if decisive and ray.outcome is Outcome.LEVEL:
-                    return Flats(valley=ray.point.x - prober.point.x)
+                    valley = ray.point.x - prober.point.x
+                    if tried == generic:
+                        return Flats(valley=valley)
+                    on_floor += 1
                 hidden = hidden or (ray.outcome is Outcome.RISES and prober.may_hide(ray))
             if ray.goes_down:
                 return Flats(ray)
@@ -49,10 +53,10 @@ def probe_flats(prober: Prober, spectrum: Spectrum, directions: Iterable[Vector]
                 return Flats(ray._replace(outcome=Outcome.SLIDES)) if cut_short else Flats(one_sided=True)
         if rises and ends and ends[0].point.f <= prober.point.f + 2 * prober.threshold * (1 + ends[0].distance):
             one_sided |= rises[0].distance < ends[0].distance / 100 and _is_a_tail(prober, rises[0])
-        if decisive and all(ray.outcome is Outcome.LEVEL or ray.distance > _FAR for ray in rays):
+        decisive = decisive and on_floor + sum(ray.outcome is Outcome.LEVEL or ray.distance > _FAR for ray in rays) == 2
+        if decisive and tried == generic:
             break
-        decisive = False
-    return Flats(None, one_sided, level, hidden)
+    return Flats(None, one_sided, level, hidden, valley)
 
 
 def _is_a_tail(prober: Prober, rise: Ray) -> bool:

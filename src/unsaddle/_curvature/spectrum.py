@@ -14,6 +14,8 @@ from .setting import HTOL
 SHARP = 2e-5
 # The tolerance follows the error of the products, but no further than this.
 LOOSEST_TOLERANCE = 1e-2
+# Among few variables, this many random flat directions missed no more planted saddles than trying all did.
+FEW_GENERIC = 4
 
 
 class Newton(NamedTuple):
@@ -156,7 +158,7 @@ class Spectrum(ABC):
 
     @abstractmethod
     def flat_directions(self) -> Iterator[Vector]:
-        """Directions to probe, a generic one first."""
+        """Directions to probe, `FEW_GENERIC` random ones first, if there are that many."""
 
     @abstractmethod
     def flat_part(self, direction: Vector, valley: Vector | None) -> Vector:

@@ -14,6 +14,7 @@ from .infinity import flat_tail, lost_precision, tail_of_a_slope
 from .inquiry import Doubt, Inquiry
 from .probes import FEW_VARIABLES, Outcome, Ray
 from .setting import NEGLIGIBLE_STEP
+from .spectrum import FEW_GENERIC, SHARP
 from .stationarity import still_moving, too_loose
 from .tails import levels_off
 
@@ -63,7 +64,7 @@ def _failed_model(inquiry: Inquiry) -> Finding | None:
         if not math.isfinite(largest(trial.suspect)):
             return inquiry.unresolved(NO_CURVATURE)
         inquiry.edges.append(trial.suspect)
-    if down := probe_flats(inquiry.prober, spectrum, weak if bent is None else [bent, *weak], generic=False).down:
+    if down := probe_flats(inquiry.prober, spectrum, weak if bent is None else [bent, *weak]).down:
         return inquiry.lower_ground(down)
     if bent is not None and inquiry.would_polish():  # nearer in, the direction stands out from the others
         return inquiry.finding(Kind.NOT_STATIONARY, _MODEL_FAILS)
@@ -101,7 +102,7 @@ def _hidden_way_down(inquiry: Inquiry) -> Ray | None:
     """What the flat probes may miss: a way that softer variables overshadow, or whose mouth noise hides."""
     prober, spectrum = inquiry.prober, inquiry.spectrum
     directions = spectrum.overshadowed()
-    down = probe_flats(prober, spectrum, directions, generic=False).down
+    down = probe_flats(prober, spectrum, directions).down
     if down or not inquiry.course:
         return down
     if inquiry.objective.size <= FEW_VARIABLES and spectrum.blurred:
@@ -112,19 +113,26 @@ def _hidden_way_down(inquiry: Inquiry) -> Ray | None:
     return None
 
 
+def _generic_directions(inquiry: Inquiry) -> int:
+    """How many random flat directions may stand for all; 0 if none may."""
+    spectrum, few = inquiry.spectrum, inquiry.objective.size <= FEW_VARIABLES
+    # They do so only in a smooth, open space: not in a corner, nor where kinks or noise blur the Hessian.
+    if inquiry.face.inward is not None or (spectrum.error > SHARP * spectrum.size if few else spectrum.blurred):
+        return 0
+    return FEW_GENERIC if few else 1
+
+
 def _unsettled(inquiry: Inquiry) -> Finding | None:
     """Probe what the Hessian leaves open."""
     spectrum, prober, face = inquiry.spectrum, inquiry.prober, inquiry.face
     if not spectrum.has_flat and not inquiry.edges:
         return tail_of_a_slope(inquiry)
     _allow_for_noise(inquiry)
-    flats = probe_flats(prober, spectrum, inquiry.edges, generic=False)
+    flats = probe_flats(prober, spectrum, inquiry.edges)
     if not spectrum.has_flat and not flats.down and (found := tail_of_a_slope(inquiry)):
         return found
     if spectrum.has_flat and not flats.down:
-        # One direction stands for all only in a smooth, open space: not in a corner, nor where kinks blur the Hessian.
-        # Among a few variables, probing all costs little.
-        generic = face.inward is None and not spectrum.blurred and inquiry.objective.size > FEW_VARIABLES
+        generic = _generic_directions(inquiry)
         flats = probe_flats(prober, spectrum, spectrum.flat_directions(), generic=generic)
     if down := flats.down or (_hidden_way_down(inquiry) if spectrum.has_flat else None) or wake(prober, spectrum):
         return inquiry.lower_ground(down)
