@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import digamma, expit, gammaln, huber
 
 import unsaddle
-from tests.core.frameworks import WAYS, minimize
+from tests.core.frameworks import WAYS, classify, minimize
 from unsaddle import Status, problems
 
 
@@ -138,3 +138,7 @@ def test_loose_discs_leave_a_jammed_packing_a_minimum(seed):
 
     result = unsaddle.minimize(overlap, torch.tensor(np.random.default_rng(seed).uniform(0, 1.2, 14)))
     assert result.success and unsaddle.classify(overlap, result.x).kind == "minimum"
+
+
+def test_an_unused_variable_is_no_tail_although_probes_are_short():
+    assert classify("jac", lambda xp, x: x[0] ** 2, [0, 30], options={"max_step": 0.1}).kind == "minimum"

@@ -23,6 +23,10 @@ class Scheme:
     share: float | None = None  # the searched step of central differences; forward differences until then
 
 
+def _square(rows: Array, indices: Array) -> Array:
+    return rows if len(indices) == rows.shape[1] else rows[:, indices]
+
+
 class Hessian:
     def __init__(self, setting: Setting, point: Point, scheme: Scheme) -> None:
         self.setting, self.point, self.scheme = setting, point, scheme
@@ -132,7 +136,7 @@ class Hessian:
         objective, vectors = self.objective, self.objective.vectors
         rows = objective.columns(self.point.x, indices) if self.exact else None
         if rows is not None and np.isfinite(rows).all():
-            block = rows if len(indices) == objective.size else rows[:, indices]
+            block = _square(rows, indices)
         else:
             self.scheme.exact = False
             from_values = self._block_from_values(indices)
@@ -163,7 +167,7 @@ class Hessian:
             rows[row] = vectors.host(self._quotient(vectors.array(step), self.scheme.share is not None))
             step[index] = 0
         rows /= steps[:, None]
-        return rows if len(indices) == objective.size else rows[:, indices]
+        return _square(rows, indices)
 
     def entry_noise(self, indices: Array) -> Array:
         """What the gradient's noise can add to each entry of `matrix`."""

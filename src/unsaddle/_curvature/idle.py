@@ -3,9 +3,6 @@
 They lie in the flat space, but beside a symmetry a random flat direction shows only the symmetry.
 """
 
-import math
-
-from .._descent import Descent
 from .._objective import Vector, largest, norm
 from .probes import Outcome, Prober, Ray
 from .setting import HTOL, NEGLIGIBLE_STEP
@@ -27,18 +24,16 @@ def idle_variables(spectrum: Spectrum, share: float = HTOL) -> Vector | None:
 
 def descend_from(prober: Prober, step: Vector, idle: Vector) -> Ray:
     """Descend from a `step` away. The outcome is RISES if that leads back to the point."""
-    objective, domain, (x, f, _) = prober.objective, prober.domain, prober.point
-    start = objective.evaluate(domain.project(x + step))
-    length = norm(idle * step / prober.lengths)
-    if start.g is None or not math.isfinite(start.f + largest(start.g)) or not length:
+    objective, (x, f, _) = prober.objective, prober.point
+    start, length = prober.at(step, 1.0), norm(idle * step / prober.lengths)
+    if not length or (descent := prober.descent_at(start, memory=12)) is None:
         return Ray(Outcome.RISES, 0.0, start)
-    descent = Descent(objective, domain, start, memory=12)
     slope = norm(descent.gradient * prober.lengths)
     descent.restart(prober.lengths**2, 0.1 * length / slope if slope else None)
     last, level, outward = objective.njev + _MOST_GRADIENTS, 3 * prober.threshold, 1.0
     # A kick that overshoots a weak component shrinks a long way before it turns round.
     while descent.point.f >= f - level and outward > 0.01 and objective.njev < last:
-        if not descent.step(share=0.9 - domain.step_length(descent.point.x - x) / domain.max_step):
+        if not prober.advance(descent):
             break
         outward = norm(idle * (descent.point.x - x) / prober.lengths) / length
     change, distance = descent.point.f - f, largest((descent.point.x - x) / prober.lengths)

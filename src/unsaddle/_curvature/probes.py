@@ -84,6 +84,18 @@ class Prober:
     def at(self, unit: Vector, distance: float) -> Point:
         return self.objective.evaluate(self.domain.project(self.point.x + distance * unit), below=-math.inf)
 
+    def descent_at(self, start: Point, memory: int = 6) -> Descent | None:
+        """A descent from a probe; None if the objective is not finite there."""
+        start = start if start.g is not None else self.objective.evaluate(start.x)
+        if start.g is None or not math.isfinite(start.f + largest(start.g)):
+            return None
+        return Descent(self.objective, self.domain, start, memory)
+
+    def advance(self, descent: Descent) -> bool:
+        """A step of such a descent that stays within `max_step` of the point."""
+        away = self.domain.step_length(descent.point.x - self.point.x)
+        return descent.step(share=0.9 - away / self.domain.max_step)
+
     def _rounding(self, step: Vector) -> float:
         """What rounding adds to the value a `step` away, even if the value here is exactly zero."""
         if self.spectrum is None:
@@ -182,21 +194,20 @@ class Prober:
 
     def _relax_once(self, kick: Ray, spectrum: Spectrum) -> Ray:
         x, f, _ = self.point
-        start = kick.point if kick.point.g is not None else self.objective.evaluate(kick.point.x)
-        if start.g is None or not math.isfinite(start.f + largest(start.g)):
+        if (descent := self.descent_at(kick.point)) is None:
             return kick
+        start = descent.point
         length, rise = norm(start.x - x), max(start.f - f, self.threshold)
         level = self.threshold + self._rounding(start.x - x)
-        descent = Descent(self.objective, self.domain, start, memory=6)
         steepness = float(descent.gradient @ (start.x - x))
         self.suspicious |= rise > 4 * self.threshold and steepness < 0.2 * rise
         descent.restart(*_seed_beside(spectrum, (start.x - x) / spectrum.scale, max(rise, steepness / 2)))
         found, last = kick, self.objective.njev + _RELAXING_GRADIENTS
         for step in range(_RELAXING_GRADIENTS):
-            expected, away = -descent.aim()[1] / 2, self.domain.step_length(descent.point.x - x)
+            expected = -descent.aim()[1] / 2
             if self.objective.njev >= last or (step > 1 and 20 * expected < descent.point.f - f + self.threshold):
                 break
-            if not descent.step(share=0.9 - away / self.domain.max_step):
+            if not self.advance(descent):
                 break
             distance = largest((descent.point.x - x) / self.lengths)
             found = Ray(self._read(descent.point, distance)[0], distance, descent.point)
@@ -221,14 +232,12 @@ class Prober:
         distance, clear = FIRST_DISTANCE, max(_TOO_VISIBLE * noise, 1e-6 * (self.objective.first_value - f))
         while distance < min(reach, 1.0) and self.at(unit, distance).f - f < clear:
             distance *= 2
-        start = self.objective.evaluate(self.domain.project(x + min(distance, reach) * unit))
-        if start.g is None or not math.isfinite(start.f + largest(start.g)):
+        if (descent := self.descent_at(self.at(unit, min(distance, reach)))) is None:
             return None
-        descent = Descent(self.objective, self.domain, start, memory=6)
         stiffest = float((spectrum.scale / self.lengths).min())
         descent.restart(spectrum.scale.clip(max=100 * stiffest * self.lengths) ** 2 * (direction != 0), 0.3)
         for _ in range(_RELAXING_GRADIENTS):
-            if not descent.step(share=0.9 - self.domain.step_length(descent.point.x - x) / self.domain.max_step):
+            if not self.advance(descent):
                 break
             if descent.point.f < f - 3 * self.threshold:
                 return Ray(Outcome.FALLS, largest((descent.point.x - x) / self.lengths), descent.point)

@@ -26,14 +26,16 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     rise = prober.at(unit, distance).f - f
     if not rise <= max(CLEAR_RISE * threshold, 1e-5 * abs(f) * rough):
         return False
-    # A variable may have lost its effect early on. Only a real start is safe to go back to.
-    shares = [_MOST_OF_THE_WAY, _NEARLY_ALL, 1.0][: 1 + rough * prober.hasty * (1 + has_descended(prober))]
+    shares = [_MOST_OF_THE_WAY]
+    if rough and prober.hasty:  # a variable may have lost its effect early on
+        shares += [_NEARLY_ALL, 1.0] if has_descended(prober) else [_NEARLY_ALL]
     for share in shares:
         back = unit * -min(share * size, reach)
         if abs(behind := prober.at(back, 1.0).f - f) > 100 * threshold:
             break
     else:
-        return if_unseen and prober.domain.reach(travel) < 2 and rise <= threshold
+        unused = not has_descended(prober) and not float(prober.gradient @ travel)
+        return if_unseen and prober.domain.reach(travel) < 2 and rise <= threshold and not unused
     # The ground behind may also be lower, as for an atom that was thrown far out.
     allowed = max(threshold, 1e-5 * abs(behind))
     height = abs(behind) if abs(rise) <= allowed else behind
@@ -86,7 +88,7 @@ def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
 
 
 def levels_off_in_a_bend(prober: Prober, travel: Vector) -> bool:
-    """The same where the other variables must still follow a little, as an intercept does a vanishing variance."""
+    """Whether it levels off although the other variables must follow a little, as an intercept follows a variance."""
     f, size = prober.point.f, largest(travel / prober.lengths)
     if not (size > 0.5 and prober.domain.reach(travel) > 8 and _is_open(prober, 4 * travel)):
         return False
