@@ -12,6 +12,7 @@ from unsaddle import problems
 from .harness import duration, print_table
 from .peers import baseline
 from .saddle_starts import ours
+from .suite import MILLION
 
 
 def _peak_bytes(function: Callable, *arguments: Any) -> int:
@@ -25,8 +26,7 @@ def _peak_bytes(function: Callable, *arguments: Any) -> int:
 
 
 def _memory_rows() -> Iterator[list]:
-    for shape in ((50, 50, 40), (100, 100, 100)):
-        problem = problems.phi4(shape)
+    for problem in (problems.phi4((50, 50, 40)), problems.phi4((100, 100, 100)), MILLION[0].problem):
         objective, x0 = problem.value_and_grad, problem.x0
         own = _peak_bytes(objective, x0)
         vectors = [(_peak_bytes(solver, objective, x0) - own) / x0.nbytes for solver in (ours, baseline)]

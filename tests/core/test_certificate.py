@@ -306,3 +306,14 @@ def test_large_eigenvalues_are_found_once_and_the_lowest_vector_is_right_either_
         lanczos.step()
     assert [lanczos.ritz(k).value for k in range(50 - len(outliers), 50)] == pytest.approx(outliers)
     assert abs(lanczos.combine(lanczos.ritz(0).coefficients)[0]) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_ritz_vector_is_rebuilt_after_its_basis_has_made_room(monkeypatch):
+    monkeypatch.setattr("unsaddle._curvature.lanczos._KEPT_ENTRIES", 0)
+    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 6999)]
+    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(7000), Vectors())
+    for _ in range(50):
+        lanczos.step()
+    before = lanczos.combine(lanczos.ritz(0).coefficients)
+    lanczos.make_room()
+    assert lanczos.room == 0 and lanczos.combine(lanczos.ritz(0).coefficients) == pytest.approx(before, abs=1e-6)

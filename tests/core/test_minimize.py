@@ -458,8 +458,11 @@ def test_the_hessian_from_values_alone_has_six_digits():
     assert result.certificate.lambda_max == pytest.approx(np.linalg.eigvalsh(rosen_hess(result.x))[-1], rel=1e-6)
 
 
-def test_memory_stays_within_sixty_vectors():
-    problem = problems.phi4((500, 500), stiffness=0.05)
+@pytest.mark.parametrize(
+    "build", [lambda: problems.phi4((500, 500), stiffness=0.05), lambda: problems.matrix_factorization(200_000, 5, 2)]
+)
+def test_memory_stays_within_sixty_vectors(build):
+    problem = build()
     tracemalloc.start()
     try:
         result = minimize(problem.value_and_grad, problem.x0, jac=True)

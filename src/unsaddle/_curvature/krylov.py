@@ -1,8 +1,9 @@
 """The curvature from Lanczos, without a matrix, with a bound that fails only with a stated probability."""
 
 import math
+import weakref
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,9 @@ class KrylovSpectrum(Spectrum):
 
     def _lanczos_from(self, start: Vector) -> Lanczos:
         start, costly = self._chart.restricted(start), self.objective.source.costly
-        return Lanczos(self._product, start, self.vectors, self._chart.project, self.dimension, costly=costly)
+        # Held weakly: a cycle would keep the basis of an earlier point alive until the next garbage collection.
+        product = partial(KrylovSpectrum._product, weakref.proxy(self))
+        return Lanczos(product, start, self.vectors, self._chart.project, self.dimension, costly=costly)
 
     def _product(self, v: Vector) -> Vector:
         stretched, steps = self._chart.stretched(v), self._lanczos.steps
@@ -251,7 +254,9 @@ class KrylovSpectrum(Spectrum):
         return self._rows**0.5 / self.scale
 
     def flat_directions(self) -> Iterator[Vector]:
-        yield self._chart.direction(self._ritz_vector())
+        vector = self._ritz_vector()
+        self._lanczos.make_room()  # for the descents that follow
+        yield self._chart.direction(vector)
         if self.lowest > max(1e-6 * self.size, 3 * self.error):  # merely weak: no eigenspace to explore
             return
         for _ in range(6 if self._lanczos.steps < 10 else 2):

@@ -162,6 +162,11 @@ class Lanczos:
                 previous, current = current, self._recur(k, previous, current)[0] / self._beta[k]
         return total
 
+    def make_room(self) -> None:
+        """Let go of a basis of very long vectors. `combine` would then rebuild it."""
+        if not self._orthogonal and self.room == _KEPT_AT_LEAST:
+            self._basis, self.room, self._pair_at_cut = [], 0, (None, self.start)
+
     @property
     def all_kept(self) -> bool:
         return self.steps <= self.room

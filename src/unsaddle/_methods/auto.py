@@ -84,6 +84,7 @@ class Auto:
                 finding = self._examine(pause, stalled)
                 if finding is not None and not self._goes_on(finding, stalled):
                     return self.run.conclude(finding, spent)
+                del finding  # and with it its Lanczos basis
 
     def _use_cheap_gradients(self) -> None:
         if self.objective.differences:
