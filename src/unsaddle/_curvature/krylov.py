@@ -254,9 +254,7 @@ class KrylovSpectrum(Spectrum):
         return self._rows**0.5 / self.scale
 
     def flat_directions(self) -> Iterator[Vector]:
-        vector = self._ritz_vector()
-        self._lanczos.make_room()  # for the descents that follow
-        yield self._chart.direction(vector)
+        yield self._chart.direction(self._ritz_vector())
         if self.lowest > max(1e-6 * self.size, 3 * self.error):  # merely weak: no eigenspace to explore
             return
         for _ in range(6 if self._lanczos.steps < 10 else 2):
@@ -354,6 +352,9 @@ class KrylovSpectrum(Spectrum):
         lanczos = self._lanczos
         at_hand = not self._flat and (lanczos.all_kept or self._vector is not None)
         softest = self._lowest_so_far() if at_hand else None
+        if self._flat:
+            self._ritz_vector()  # which the probes will need
+        lanczos.make_room()  # for the trial's solves and the probes' descents
         trial = KrylovTrial(self, self._chart, self.solve).run(newton, softest, lanczos.steps)
         if softest and softest[1] < HTOL * self._user_size:  # it may be flat, and scaled up to look ordinary
             return trial._replace(weak=[*trial.weak, softest[0]])

@@ -15,7 +15,7 @@ _OUTLIER_STEPS, _OUTLIER_RESIDUAL = 16, 1e-4
 # Costly products are worth it at any size, for as many first vectors as fit.
 _COSTLY_ENTRIES, _FEWEST_ROWS = 2**26, 24
 # The part of any other basis that is kept, in single precision. The rest is rebuilt when a Ritz vector is wanted.
-_KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 20
+_KEPT_ENTRIES, _KEPT_AT_LEAST = 8_000_000, 40
 # Up to this many steps, all Ritz pairs cost less than one found by bisection.
 _ALL_AT_ONCE = 16
 _MOST_TALLIES = 8
