@@ -84,3 +84,22 @@ def test_a_rare_event_is_not_held_on_the_bound_that_guards_its_logarithm(margin,
     runs = unsaddle.multistart(binomial, 4, bounds=bounds, vectorized=True)
     assert result.success and runs.success.all()
     assert np.r_[result.x, runs.x[:, 0]] == pytest.approx(3 / trials, rel=1e-3, abs=0)
+
+
+def ring(d):
+    misfit = d @ d - 1
+    return misfit**2, 4 * misfit * d
+
+
+def hyperbola(d):
+    misfit = d[0] * d[1] - 1
+    return misfit**2 + d[2:] @ d[2:], np.r_[2 * misfit * d[1::-1], 2 * d[2:]]
+
+
+@pytest.mark.parametrize(("valley", "size"), [(ring, 2), (hyperbola, 4)])
+def test_a_curve_of_minima_is_degenerate_at_any_offset(valley, size):
+    for seed in range(250):
+        rng = np.random.default_rng(seed)
+        offset = 10 ** rng.uniform(1, 5)
+        result = unsaddle.minimize(lambda x, c=offset: valley(x - c), offset + rng.standard_normal(size), jac=True)
+        assert result.success and result.certificate.degenerate, seed

@@ -298,8 +298,10 @@ class DenseSpectrum(Spectrum):
 
         if self.lowest > self.resolution:
             holds, agree = attempt(np.ones(self.dimension, bool))
-            if holds.all() and self.lowest < 0.01 * self.size:  # soft curvature may hold by chance
-                holds = attempt(np.ones(self.dimension, bool), np.where(self.values > self.lowest, 1.0, -2.0))[0]
+            if holds.all() and self.lowest < 0.01 * self.size:
+                # Soft curvature may hold by chance: a step off a curved valley's floor lends some. So try it alone.
+                softest = self.values == self.lowest
+                holds = ~softest | attempt(np.ones(self.dimension, bool), -2.0 * softest)[0]
             if holds.all() and not self._take(self.residual).all():  # exactly on a seam, each side has its own
                 holds = attempt(np.ones(self.dimension, bool), -1.0)[0]
             if holds.all() or not self.weak.any():
