@@ -195,12 +195,16 @@ def test_shares_of_the_failure_probability_add_up_to_no_more_than_it():
     assert 0.99e-3 < sum(setting.next_failure_share() for _ in range(1000)) <= 1e-3
 
 
-def test_a_ritz_vector_is_rebuilt_past_the_kept_basis(monkeypatch):
-    monkeypatch.setattr("unsaddle._curvature.lanczos._KEPT_ENTRIES", 0)
-    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 6999)]
-    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(7000), Vectors())
+def after_fifty_steps(eigenvalues):
+    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(len(eigenvalues)), Vectors())
     for _ in range(50):
         lanczos.step()
+    return lanczos
+
+
+def test_a_ritz_vector_is_rebuilt_past_the_kept_basis(monkeypatch):
+    monkeypatch.setattr("unsaddle._curvature.lanczos._KEPT_ENTRIES", 0)
+    lanczos = after_fifty_steps(np.r_[-0.05, np.linspace(0, 1, 6999)])
     assert not lanczos.all_kept
     assert abs(lanczos.combine(lanczos.ritz(0).coefficients)[0]) == pytest.approx(1, abs=1e-5)
 
@@ -300,20 +304,14 @@ def test_streams_are_those_of_a_seed_sequence_and_can_spawn():
 
 @pytest.mark.parametrize("outliers", [[], [30, 100, 1000]])
 def test_large_eigenvalues_are_found_once_and_the_lowest_vector_is_right_either_way(outliers):
-    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 3000), outliers]
-    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(len(eigenvalues)), Vectors())
-    for _ in range(50):
-        lanczos.step()
+    lanczos = after_fifty_steps(np.r_[-0.05, np.linspace(0, 1, 3000), outliers])
     assert [lanczos.ritz(k).value for k in range(50 - len(outliers), 50)] == pytest.approx(outliers)
     assert abs(lanczos.combine(lanczos.ritz(0).coefficients)[0]) == pytest.approx(1, abs=1e-5)
 
 
 def test_a_ritz_vector_is_rebuilt_after_its_basis_has_made_room(monkeypatch):
     monkeypatch.setattr("unsaddle._curvature.lanczos._KEPT_ENTRIES", 0)
-    eigenvalues = np.r_[-0.05, np.linspace(0, 1, 6999)]
-    lanczos = Lanczos(eigenvalues.__mul__, np.random.default_rng(1).standard_normal(7000), Vectors())
-    for _ in range(50):
-        lanczos.step()
+    lanczos = after_fifty_steps(np.r_[-0.05, np.linspace(0, 1, 6999)])
     before = lanczos.combine(lanczos.ritz(0).coefficients)
     lanczos.make_room()
     assert lanczos.room == 0 and lanczos.combine(lanczos.ritz(0).coefficients) == pytest.approx(before, abs=1e-6)

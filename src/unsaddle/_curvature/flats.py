@@ -66,7 +66,7 @@ def _is_a_tail(prober: Prober, rise: Ray) -> bool:
         return False
     unit, reach = prober.unit(chord)
     back = unit * min(max(1.0, 2 * rise.distance), reach)
-    return not is_floor(prober, back, prober.at(back, 1.0).f - f)
+    return not is_floor(prober, back, prober.rise(back))
 
 
 def rises_somewhere(prober: Prober, directions: Iterable[Vector]) -> bool:

@@ -45,7 +45,7 @@ def descend_from(prober: Prober, step: Vector, idle: Vector) -> Ray:
 
 def _is_merely_soft(prober: Prober, spectrum: Spectrum, kick: Vector) -> bool:
     """Whether the curvature along the `kick`, slight as it is, explains what the kick does."""
-    rise = prober.at(kick, 1.0).f - prober.point.f
+    rise = prober.rise(kick)
     return rise > 100 * prober.threshold and rise / 3 < float(kick @ spectrum.hessian(kick)) / 2 < 3 * rise
 
 

@@ -85,10 +85,9 @@ def _among_idle(inquiry: Inquiry) -> Vector | None:
 def _drift(inquiry: Inquiry) -> Vector | None:
     """Beside a symmetry, one flat direction misses the way to infinity. A descent shows it by drifting along it."""
     course, lengths = inquiry.course, inquiry.hessian.lengths
-    travel = _travel(inquiry) / lengths
     if not (course and has_descended(inquiry.prober)):
         return inquiry.spectrum.whole_flat_part(inquiry.point.x)
-    drift = course.drift / lengths
+    drift, travel = course.drift / lengths, _travel(inquiry) / lengths
     return course.drift * (float(drift @ travel) / float(drift @ drift)) if largest(drift) > LONG_STEP else None
 
 
@@ -107,7 +106,7 @@ def _ran_away(inquiry: Inquiry, valley: Vector | None) -> bool:
     if not (stuck or cancels):
         return False
     half = min(0.5, inquiry.setting.domain.reach(travel))
-    behind, ahead = (inquiry.prober.at(travel, share).f - inquiry.point.f for share in (-half, half))
+    behind, ahead = (inquiry.prober.rise(travel, share) for share in (-half, half))
     # A bowl is no runaway, however narrow: it rises alike on both sides, and stays below the start halfway there.
     return not 0 < ahead / 10 < behind < min(10 * ahead, drop)
 

@@ -138,16 +138,12 @@ class Inquiry:
         spectrum, face = self.spectrum, self.face
         kind, way = Kind.SADDLE, "along a flat direction" if degenerate else "along a direction of negative curvature"
         if not (self.course or face.holds_any or face.inward is not None or spectrum.curves_up()):
-            unsettled = spectrum.unsettled_near_maximum()
-            generic = self.setting.domain.tangent(self.point.x, spectrum.scale * self.setting.signs())
+            unsettled, others = spectrum.unsettled_near_maximum(), [spectrum.scale * self.setting.signs()]
             # Differences can lend a variable curvature that it does not have, so a few are each tried alone.
-            axes: Any = (
-                np.eye(self.objective.size)
-                if self.objective.differences and self.objective.size <= FEW_VARIABLES
-                else []
-            )
-            alone = [self.setting.domain.tangent(self.point.x, axis) for axis in axes]
-            if not rises_somewhere(self.prober, [*unsettled, generic, *alone]):
+            if self.objective.differences and self.objective.size <= FEW_VARIABLES:
+                others.extend(np.eye(self.objective.size))
+            tangents = [self.setting.domain.tangent(self.point.x, direction) for direction in others]
+            if not rises_somewhere(self.prober, [*unsettled, *tangents]):
                 kind, way, degenerate = Kind.MAXIMUM, "in every direction", degenerate or bool(unsettled)
         return self.finding(
             kind,

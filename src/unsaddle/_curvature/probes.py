@@ -84,6 +84,10 @@ class Prober:
     def at(self, unit: Vector, distance: float) -> Point:
         return self.objective.evaluate(self.domain.project(self.point.x + distance * unit), below=-math.inf)
 
+    def rise(self, step: Vector, share: float = 1.0) -> float:
+        """How much higher the objective is at this `share` of a `step` away."""
+        return self.at(step, share).f - self.point.f
+
     def descent_at(self, start: Point, memory: int = 6) -> Descent | None:
         """A descent from a probe; None if the objective is not finite there."""
         start = start if start.g is not None else self.objective.evaluate(start.x)
@@ -160,7 +164,7 @@ class Prober:
         fall = self.point.f - end.point.f
         if not (end.distance > 1 and fall > 10 * self.threshold):
             return False
-        falls = [self.point.f - self.at(unit, share * end.distance).f for share in (0.61, 0.73, 0.86)]
+        falls = [-self.rise(unit, share * end.distance) for share in (0.61, 0.73, 0.86)]
         return all(0.4 * further < nearer < 0.95 * further for nearer, further in pairwise([*falls, fall]))
 
     def starts_here(self, fall: Ray) -> bool:
@@ -230,7 +234,7 @@ class Prober:
         """Descend from where `direction` has clearly risen: a curved valley's fall may show only there."""
         (x, f, _), (unit, reach), noise = self.point, self.unit(direction), self.objective.noise(self.point.f)
         distance, clear = FIRST_DISTANCE, max(_TOO_VISIBLE * noise, 1e-6 * (self.objective.first_value - f))
-        while distance < min(reach, 1.0) and self.at(unit, distance).f - f < clear:
+        while distance < min(reach, 1.0) and self.rise(unit, distance) < clear:
             distance *= 2
         if (descent := self.descent_at(self.at(unit, min(distance, reach)))) is None:
             return None
@@ -253,7 +257,7 @@ class Prober:
             # Under this quartic, a well as shallow as the noise would have that curvature, and no slope shows it.
             stiffest = self.spectrum.size * largest(self.lengths / self.spectrum.scale) ** 2
             faint = 4 * math.sqrt(max(quartic, 0.0) * noise) > LOOSEST_TOLERANCE * stiffest
-            faint = faint and self.domain.reach(chord) > 2 and self.at(chord, 2.0).f - self.point.f > 8 * height
+            faint = faint and self.domain.reach(chord) > 2 and self.rise(chord, 2.0) > 8 * height
         if not (faint and noise > self.gain):
             return False
         if self.objective.differences:

@@ -23,7 +23,7 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     distance = min(_MOST_OF_THE_WAY * size, reach)
     if not (_is_long(prober, travel) and distance > 0 and _is_open(prober, distance * unit)):
         return False
-    rise = prober.at(unit, distance).f - f
+    rise = prober.rise(unit, distance)
     if not rise <= max(CLEAR_RISE * threshold, 1e-5 * abs(f) * rough):
         return False
     shares = [_MOST_OF_THE_WAY]
@@ -31,7 +31,7 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
         shares += [_NEARLY_ALL, 1.0] if has_descended(prober) else [_NEARLY_ALL]
     for share in shares:
         back = unit * -min(share * size, reach)
-        if abs(behind := prober.at(back, 1.0).f - f) > 100 * threshold:
+        if abs(behind := prober.rise(back)) > 100 * threshold:
             break
     else:
         unused = not has_descended(prober) and not float(prober.gradient @ travel)
@@ -41,7 +41,7 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     height = abs(behind) if abs(rise) <= allowed else behind
     if not (height > 100 * max(threshold, -rise) and rise <= allowed):
         return False
-    if not prober.at(unit, min(4 * distance, reach)).f - f - min(0.0, rise) <= 16 * allowed:
+    if not prober.rise(unit, min(4 * distance, reach)) - min(0.0, rise) <= 16 * allowed:
         return False
     return not ((rough and is_scale_free(prober, back, behind)) or is_floor(prober, back, behind, abs(rise)))
 
@@ -65,7 +65,7 @@ def is_floor(prober: Prober, back: Vector, behind: float, unevenness: float = 0.
         low, high = places[-1], 1.0
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
-            low, high = (middle, high) if prober.at(back, middle).f - prober.point.f < height else (low, middle)
+            low, high = (middle, high) if prober.rise(back, middle) < height else (low, middle)
         places, height = [*places, low], height * _HEIGHT_RATIO
     _, first, second, third = places
     return third - second > 2.2 * (second - first) > 0
@@ -76,13 +76,13 @@ def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
 
     Along a symmetry of scale, the little that a direction is off grows toward the centre, as if that were a slope.
     """
-    x, f, _ = prober.point
+    x = prober.point.x
     same = min(2 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
     for group in (1.0, abs(back) > 0.1 * abs(x)):
         rest = (x + back) * group
         if largest(rest / prober.lengths) > 1e-6 * largest(x * group / prober.lengths):  # zero stays zero anyway
             step = back + 2 * rest
-            if prober.domain.reach(step) > 1 and abs(prober.at(step, 1.0).f - f - behind) <= same:
+            if prober.domain.reach(step) > 1 and abs(prober.rise(step) - behind) <= same:
                 return True
     return False
 
@@ -92,8 +92,8 @@ def levels_off_in_a_bend(prober: Prober, travel: Vector) -> bool:
     f, size = prober.point.f, largest(travel / prober.lengths)
     if not (size > 0.5 and prober.domain.reach(travel) > 8 and _is_open(prober, 4 * travel)):
         return False
-    rise, behind = (prober.at(travel, share * _MOST_OF_THE_WAY).f - f for share in (1, -1))
-    if not (behind > 30 * rise > 0 and abs(prober.at(travel, 4.0).f - f - rise) < 0.3 * rise + prober.threshold):
+    rise, behind = (prober.rise(travel, share * _MOST_OF_THE_WAY) for share in (1, -1))
+    if not (behind > 30 * rise > 0 and abs(prober.rise(travel, 4.0) - rise) < 0.3 * rise + prober.threshold):
         return False
     end = descend_from(prober, travel, travel != 0)
     return end.outcome is not Outcome.RISES and end.point.f <= f + 3 * prober.threshold + 1e-3 * rise
@@ -109,14 +109,14 @@ def has_lost_effect(prober: Prober, travel: Vector) -> bool:
     if not (_is_long(prober, travel) and size <= reach and _is_open(prober, 0.05 * size * unit)):
         return False
     back = unit * (-_MOST_OF_THE_WAY * size)
-    if not abs(behind := prober.at(back, 1.0).f - f) > 1e5 * threshold:
+    if not abs(behind := prober.rise(back)) > 1e5 * threshold:
         return False
-    near = max(abs(prober.at(unit, share * size).f - f) for share in (0.05, -0.05))
+    near = max(abs(prober.rise(unit, share * size)) for share in (0.05, -0.05))
     mattered = min(abs(behind), max(prober.objective.first_value - f, 0.0))  # a steep wall behind is no measure
     if not near <= 2 * threshold + 1e-8 * mattered:
         return False
     # Under noise the floor of x⁴ is level too, but its two walls are alike.
-    walls = [prober.at(unit, share * size).f - f for share in (0.3, -0.3)]
+    walls = [prober.rise(unit, share * size) for share in (0.3, -0.3)]
     if 10 * threshold < max(walls) < 10 * min(walls):
         return False
     return not (is_scale_free(prober, back, behind) or is_floor(prober, back, behind, near))
