@@ -29,6 +29,28 @@ from .._methods.stopping import GAIN_SHARE
 from .._objective import Array
 from .rows import RowObjective, largest, places, take
 
+# The choices of the single-start verdict. With looser ones, a batch would certify what that verdict does not.
+_ALLOWED_GAIN = 10 * GAIN_SHARE  # of the whole descent: a margin over the share at which the descent stops
+_ROUNDINGS = 8  # the error of an exact Hessian's entry, in units of the precision
+_DIFFERENCE_STEP = 4  # times the share of error that it leaves, which balances rounding against truncation
+_RESOLUTION = 3  # curvature below this many times the Hessian's error is unknown
+_CLOSE_STEP = 10 * NEGLIGIBLE_STEP  # under a given gtol, a longer Newton step needs a probe of its own
+_STIFF = 10 * HTOL  # of the highest curvature: what a loose gtol leaves of the gradient bends softer directions
+_NOISE_MARGIN = 4  # the gradient's noise is an estimate, so this many times as much is allowed for
+_GAIN_MARGIN = 4  # so is the Newton step's gain
+_STRAIGHT = 1e-9  # the share of a way that projection may change by rounding; more means that the domain ends
+
+# What else makes a case clear. A point that fails only costs a single-start verdict, so these are strict.
+_CLEAR_CURVATURE = 10 * _RESOLUTION  # times the Hessian's error, so that no sharper Hessian could change its sign
+_LEAST_RATIO = 1e-10  # of the lowest to the highest eigenvalue in the user's units; below it the lowest is rounding
+# The energy of a difference's step, as a share of the whole descent. A larger one may have passed over detail, as under
+# an offset. From values alone its truncation would also shift the point.
+_MOST_STEP_ENERGY, _MOST_STEP_ENERGY_FROM_VALUES = 0.05, 1e-5
+_GUARD_GAP = 1e-4  # a bound this near a whole number, such as 1e-12, guards a singularity that differences would feel
+_STALL_ROUNDINGS = 1e3  # of x: a Newton step within them is too short for a line search, which explains a stall
+_LONGEST_TRIAL = 0.1  # of the variables' size; a model that holds only over a longer step says little of the point
+_CORNER_MISMATCH = 0.02  # of the rise that the slope predicts: in a corner, no change of slope sets the tolerance
+
 
 class Figures(NamedTuple):
     """The certificates' entries, one for each point. They mean something only where it is `certified`."""
@@ -53,7 +75,7 @@ class ClearCases:
         self.lengths, self.noise = objective.lengths(point.x), objective.noise(point.f)
         self.gradient = self.domain.tangent(point.x, point.g)
         self.grad_norm = largest(self.domain.residual(point.x, self.gradient))
-        self.allowed_gain = 10 * GAIN_SHARE * (origin.f - point.f)
+        self.allowed_gain = _ALLOWED_GAIN * (origin.f - point.f)
         objective.g_noise = 0.0
         if objective.differences:
             objective.g_noise = self.noise / (objective.batch.difference_share * self.lengths)
@@ -67,8 +89,8 @@ class ClearCases:
                 certified &= ~wanted | self._model_holds(wanted, side)
         certified &= self._rises_ahead(certified)
         lowest, highest = self._in_user_units(certified)
-        certified &= lowest >= 1e-10 * highest  # else it is lost in rounding here
-        bound = lowest * np.where(self.dimension > 0, 1 - np.maximum(3 * self.error, TRUNCATION) / self.lowest, 1.0)
+        certified &= lowest >= _LEAST_RATIO * highest
+        bound = lowest * np.where(self.dimension > 0, 1 - np.maximum(self.resolution, TRUNCATION) / self.lowest, 1.0)
         return Figures(*(column[:, 0] for column in (certified, self.grad_norm, lowest, highest, bound)))
 
     def inverse(self, row: int) -> Array | None:
@@ -94,10 +116,10 @@ class ClearCases:
         objective, (x, _, g) = self.objective, self.point
         # Differences need no further compilation, but in single precision they resolve little.
         raw = objective.hessians(x, self.starts) if objective.single else None
-        unseen = 8 * objective.precision * math.sqrt(objective.size)
+        unseen = _ROUNDINGS * objective.precision * math.sqrt(objective.size)
         if raw is None:
             unseen = objective.batch.difference_share / 2 if objective.differences else math.sqrt(objective.precision)
-            raw = self._by_differences(4 * unseen)
+            raw = self._by_differences(_DIFFERENCE_STEP * unseen)
         if (bending := self.domain.bending(x, g)) is not None:
             np.einsum("bii->bi", raw)[:] += bending
         return raw, unseen
@@ -109,7 +131,8 @@ class ClearCases:
         raw[~self.finite[:, 0]] = 0.0
         self.matrix, scale, error, _ = balanced(raw)
         self.scale, self.error = scale, error[:, None] + unseen
-        self.step_energy = (4 * unseen * largest(self.lengths / scale)) ** 2
+        self.resolution = _RESOLUTION * self.error
+        self.step_energy = (_DIFFERENCE_STEP * unseen * largest(self.lengths / scale)) ** 2
         self.face = face_at(objective, self.point, self.gradient, lambda: scale)
         self.movable = 1.0 if self.face.movable is None else self.face.movable
         restricted, self.dimension = self._restricted(self.matrix * scale[:, None] * scale[..., None], scale)
@@ -149,29 +172,28 @@ class ClearCases:
     def _curves_up(self) -> Array:
         """Positive definite far beyond the error, with no variable undecided on a bound or in odd units."""
         sizes = self.scale / self.lengths
-        clear = self.finite & (self.lowest > 30 * self.error) & ~self.weak[:, :1]
+        clear = self.finite & (self.lowest > _CLEAR_CURVATURE * self.error) & ~self.weak[:, :1]
         clear &= sizes.max(-1, keepdims=True) < UNIT_MISMATCH * sizes.min(-1, keepdims=True)
-        # Differences that are not small beside the whole descent may have passed over detail, as under an offset.
-        # From values alone, their truncation would also shift the point.
-        share = 1e-5 if self.objective.differences and not self.objective.single else 0.05
+        from_values = self.objective.differences and not self.objective.single
+        share = _MOST_STEP_ENERGY_FROM_VALUES if from_values else _MOST_STEP_ENERGY
         clear &= (self.step_energy < share * (self.origin.f - self.point.f)) | (self.dimension == 0)
-        if self.objective.differences and self.face.movable is not None:  # a bound such as 1e-12 guards a singularity
+        if self.objective.differences and self.face.movable is not None:
             beside_round = abs(self.point.x - self.point.x.round())
-            clear &= ~((self.movable == 0) & (beside_round > 0) & (beside_round < 1e-4)).any(-1, keepdims=True)
+            clear &= ~((self.movable == 0) & (beside_round > 0) & (beside_round < _GUARD_GAP)).any(-1, keepdims=True)
         if self.face.inward is not None:
             clear &= ~self.face.inward.any(-1, keepdims=True)
         return clear & (self.face.gain <= self.noise)
 
     def _is_stationary(self) -> Array:
         slopes = self._slopes(self.gradient)
-        self.newton, gain = newton_step(self.values, slopes, self.weak, 3 * self.error, self.slope_noise)
+        self.newton, gain = newton_step(self.values, slopes, self.weak, self.resolution, self.slope_noise)
         self.gain = gain[:, None] + self.face.gain
         share = largest((self._direction(self.newton) + self.face.step) / self.lengths)
         if self.gtol is not None:
-            stiff = self.lowest > 10 * HTOL * self.size  # what a loose gtol leaves of the gradient bends soft ones
-            return (self.grad_norm <= self.gtol) & (share <= 10 * NEGLIGIBLE_STEP) & stiff
+            return (self.grad_norm <= self.gtol) & (share <= _CLOSE_STEP) & (self.lowest > _STIFF * self.size)
         # A stall ends a run only where rounding explains it, in the value or in x.
-        allowed = np.maximum(self.noise, self.allowed_gain * (~self.stalled | (share < 1e3 * self.objective.precision)))
+        explained = ~self.stalled | (share < _STALL_ROUNDINGS * self.objective.precision)
+        allowed = np.maximum(self.noise, self.allowed_gain * explained)
         return is_negligible(share, self.gain, self.grad_norm, self.noise) & (self.gain <= allowed)
 
     def _probe(self, step: Array, wanted: Array, *, gradients: bool) -> Any:
@@ -191,14 +213,15 @@ class ClearCases:
         if cornered.any():  # only the slopes hold such a point, so a step inward checks them
             inward = np.sign(self.gradient) * abs(self.signs) * self.lengths
             step = np.where(cornered, objective.precision ** (1 / 3) * inward, step)
-        near = largest(step / self.lengths) < 0.1
+        near = largest(step / self.lengths) < _LONGEST_TRIAL
         trial = self._probe(objective.inward(x, step), wanted & near, gradients=True)
         step, gradient = trial.x - x, self.domain.tangent(trial.x, trial.g)
         taken, change = vectors.vecmat(step / self.scale, self.basis), self._slopes(gradient - self.gradient)
         holds = curvature_holds(self.values, planned, taken, change, self.slope_noise) | ~self.real
         first, last = vectors.dot(self.gradient, step), vectors.dot(gradient, step)
-        noise = objective.noise(np.maximum(abs(f), abs(trial.f))) + 4 * vectors.norm(objective.g_noise * step)
-        agree = values_agree(trial.f - f, first, last, noise + 0.02 * first * cornered)
+        from_gradient = _NOISE_MARGIN * vectors.norm(objective.g_noise * step)
+        noise = objective.noise(np.maximum(abs(f), abs(trial.f))) + from_gradient
+        agree = values_agree(trial.f - f, first, last, noise + _CORNER_MISMATCH * first * cornered)
         return holds.all(-1, keepdims=True) & agree & (~cornered | (trial.f - f > noise))
 
     def _rises_ahead(self, wanted: Array) -> Array:
@@ -211,10 +234,10 @@ class ClearCases:
             )
             way = self.domain.feasible(x, way)
             doubtful = rises & slight & (self.dimension > 0) & (largest(way / self.lengths) > NEGLIGIBLE_STEP)
-            doubtful &= largest(self.domain.project(x + way) - x - way) <= 1e-9 * largest(way)  # else the domain ends
+            doubtful &= largest(self.domain.project(x + way) - x - way) <= _STRAIGHT * largest(way)
             if doubtful.any():
                 rise = self._probe(way, doubtful, gradients=False).f - f
-                rises = rises & (~doubtful | (rise > CLEAR_RISE * (self.noise + 4 * self.gain)))
+                rises = rises & (~doubtful | (rise > CLEAR_RISE * (self.noise + _GAIN_MARGIN * self.gain)))
         return rises
 
     def _in_user_units(self, wanted: Array) -> tuple[Array, Array]:
