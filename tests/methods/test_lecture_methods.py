@@ -174,6 +174,14 @@ def test_an_endless_fall_is_unbounded(method):
     assert minimize(saddle.fun, saddle.x0, jac=saddle.jac, method=method).status is Status.UNBOUNDED
 
 
+@pytest.mark.parametrize("method", ["gd", "pgd", "pagd"])
+def test_a_distant_float32_minimum_is_not_called_unbounded(method):
+    result = minimize(
+        lambda x: (x[0] / 1e9 - 3) ** 2, np.float32([1]), jac=lambda x: (x / 1e9 - 3) / 5e8, method=method
+    )
+    assert result.success and result.x[0] == pytest.approx(3e9, rel=1e-3)
+
+
 @pytest.mark.parametrize("method", ALL)
 @pytest.mark.parametrize(
     ("fun", "x0"), [(lambda p: np.exp(-p[0]), [0.0]), (lambda p: 1.0, [0.0]), (lambda p: p[0] ** 3, [1.0])]

@@ -18,9 +18,10 @@ from .._curvature.tails import levels_off
 from .._descent import Descent, memory_for
 from .._objective import Point, Vector, largest, ratio
 from .._result import Status
-from .leg import UNBOUNDED, Legs, Pause
+from .leg import Legs, Pause
 from .run import Ending, Outcome, Run
 from .stopping import GAIN_SHARE
+from .unbounded import unbounded
 
 _MOST_STALLS, _MOST_REFUSALS, _MOST_SLIDES, _MOST_VALLEYS, _MOST_PATIENCE = 40, 12, 60, 3, 200
 _LOOK_PRODUCTS, _SYMMETRY_PRODUCTS = 6, 8
@@ -229,7 +230,7 @@ class Auto:
                 legs.patience *= 4  # a soft problem, on which a verdict costs as much as the descent
                 return None
         if stalled and self.objective.saw_minus_infinity:
-            raise Ending(Status.UNBOUNDED, UNBOUNDED.format(f=-math.inf))
+            raise unbounded(-math.inf)
         informed = pause is Pause.CONVERGED and descent.metric.count > 0  # the first step's length is a mere guess
         estimate = Newton(direction, -slope / 2) if informed and math.isfinite(slope) else None
         may_polish = not stalled and legs.strictness < 1e5 * legs.least_strictness

@@ -6,7 +6,7 @@ from .._curvature import Examiner, Finding, Kind, Setting
 from .._curvature.setting import GTOL
 from .._objective import Point, Vector, largest, norm
 from .._result import Status
-from .run import Ending, Outcome, Run
+from .run import Outcome, Run
 from .stopping import gradient_goal
 
 _GAIN_SHARE = 1e-6
@@ -31,17 +31,6 @@ def gradient_floor(setting: Setting, x: Vector, smoothness: float) -> float:
     """The gradient norm that noise, or the rounding of `x`, explains."""
     objective = setting.objective
     return 4 * objective.precision * smoothness * norm(x) + 4 * norm(objective.g_noise + 0 * x)
-
-
-def check_bounded(setting: Setting, origin: Vector, point: Point) -> None:
-    objective = setting.objective
-    far, deep = (1e8, 1e30) if objective.single else (1e20, 1e100)
-    fall = objective.first_value - point.f
-    if fall > deep * max(1.0, abs(objective.first_value)) or (
-        fall > 0 and largest(point.x) > far * largest(objective.lengths(origin))
-    ):
-        message = f"the objective is unbounded below: it reached {point.f:.3g} and was still falling. Check its sign"
-        raise Ending(Status.UNBOUNDED, message)
 
 
 def examine(examiner: Examiner, point: Point, converged: bool) -> tuple[Finding, int]:

@@ -7,10 +7,11 @@ from typing import Any
 from .._curvature import Finding, Kind
 from .._objective import BudgetSpent, Point, Vector, norm
 from .._result import Status
-from .closing import NEEDS_FIXED, check_bounded, examine, out_of_steps, refuse_bounds
+from .closing import NEEDS_FIXED, examine, out_of_steps, refuse_bounds
 from .ground import StreamEnded
 from .plan import Plan
 from .run import Ending, Outcome, Run
+from .unbounded import check_bounded
 from .walk import Pause, Walk
 from .walkers import Perturbed
 
@@ -69,7 +70,7 @@ class FirstOrder(Walk):
     def _after(self, pause: Pause) -> Outcome | None:
         if pause is Pause.BLOWN:
             self._settle()
-            check_bounded(self.setting, self.origin.x, self.run.point)
+            check_bounded(self.objective, self.origin, self.run.point)
             raise self._diverged()
         if pause is Pause.RETURNS:
             assert isinstance(self.walker, Perturbed)
@@ -93,7 +94,7 @@ class FirstOrder(Walk):
             if not math.isfinite(point.f):
                 self._after(Pause.BLOWN)
             self.mark = point
-            check_bounded(self.setting, self.origin.x, point)
+            check_bounded(self.objective, self.origin, point)
         ground.set_differences(x, self.mark.f, self.pace.smoothness)
         self.pace.review(x, self.run.nit)
         self._renew_floor()
@@ -150,7 +151,7 @@ class FirstOrder(Walk):
             self.x, self.kicking = run.point.x, False
             self._settle()
         point = run.point
-        check_bounded(setting, self.origin.x, point)
+        check_bounded(self.objective, self.origin, point)
         size = norm(setting.gradient(point)) if point.x is self.x and point.g is not None else math.nan
         far = 100 * norm(self.objective.lengths(self.origin.x))
         if not math.isfinite(size) or (point.f > self.origin.f and self.pace.tuning.lr * size > far):

@@ -3,18 +3,16 @@
 import math
 from enum import Enum, auto
 
-from .._curvature.finding import LEVELS_OFF
 from .._curvature.setting import LONG_STEP
 from .._descent import Descent
 from .._objective import Point, Vector, largest
-from .._result import Status
-from .run import Ending, Run
+from .run import Run
 from .stopping import CREEPING_STEPS, gains_little, gradient_goal, is_idle, makes_progress, moves_little
+from .unbounded import check_bounded
 
 # A symmetric start is looked at once its gradient has fallen to this share of its peak.
 EARLY_SHARE = 1e-2
 _ARRIVAL_SHARE = 1e-6
-UNBOUNDED = "the objective is unbounded below: it reached {f:.3g} and was still falling. Check its sign, or add bounds"
 
 
 class Pause(Enum):
@@ -69,7 +67,7 @@ class Legs:
 
     def descend(self) -> Pause:
         pause = self._descend()
-        self._check_bounded()
+        check_bounded(self.objective, self.origin, self.descent.point)
         if pause is not Pause.SLOW:
             self._creeping, self._last_progress = 0, (math.inf, math.inf, 0)
         return pause
@@ -102,7 +100,7 @@ class Legs:
                 return Pause.STALLED
             run.advance(descent.point)
             if run.nit % 16 == 0:
-                self._check_bounded()
+                check_bounded(self.objective, self.origin, descent.point)
 
     def _share(self, step: Vector) -> float:
         return largest(step / self.objective.lengths(self.descent.point.x))
@@ -128,13 +126,3 @@ class Legs:
         descent, lengths = self.descent, self.objective.lengths(self.descent.point.x)
         beside_saddle = self.saddle_value - descent.point.f < self.goal * float(lengths.min())
         return descent.grad_norm <= self.goal / max(self.strictness, 1e3 * beside_saddle) ** 0.5
-
-    def _check_bounded(self) -> None:
-        objective, origin, (x, f, _) = self.objective, self.origin, self.descent.point
-        if f < (-1e30 if objective.single else -1e200) * max(1.0, abs(origin.f)):
-            raise Ending(Status.UNBOUNDED, UNBOUNDED.format(f=f))
-        if (size := largest(x)) > 1e20 and size > 1e20 * largest(objective.lengths(origin.x)):
-            last_stretch = objective.value(origin.x + 1e-3 * (x - origin.x)) - f
-            if 1e-3 * self.drop < last_stretch <= self.drop:
-                raise Ending(Status.UNBOUNDED, UNBOUNDED.format(f=f))
-            raise Ending(Status.UNDECIDED, LEVELS_OFF)

@@ -10,10 +10,11 @@ from .._curvature import Examiner, Finding, Kind
 from .._inputs import finite, flag, whole
 from .._objective import Array, Point, Vector, largest, norm
 from .._result import Status
-from .closing import check_bounded, examine, goal_for, out_of_steps, refuse_bounds
+from .closing import examine, goal_for, out_of_steps, refuse_bounds
 from .ground import Ground
 from .local import Model, dense_model, hessian_at, krylov_model
 from .run import Ending, Outcome, Run
+from .unbounded import check_bounded
 
 OPTIONS = ("lr", "damping", "krylov", "stop")
 
@@ -73,7 +74,7 @@ class SaddleFree:
                 self.run.note_escape(finding.point.f, finding.certificate(self.setting).lambda_min)
                 self.update = None
                 self.run.advance(self._complete(lower), kicked=True)
-                check_bounded(self.setting, self.origin.x, lower)
+                check_bounded(self.objective, self.origin, lower)
                 return True
         if finding.kind is not Kind.NOT_STATIONARY:
             return False
@@ -107,7 +108,7 @@ class SaddleFree:
             lower, spent = self._search(model, run.point) if model and run.nit < run.maxiter else (None, True)
             if lower is not None:
                 run.advance(lower)
-                check_bounded(self.setting, self.origin.x, lower)
+                check_bounded(self.objective, self.origin, lower)
             if lower is None or spent:
                 break
         self.update = None if run.point is start else run.point.x - start.x
