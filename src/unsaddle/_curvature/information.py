@@ -15,6 +15,7 @@ from scipy.linalg import cholesky, qr, solve_triangular
 from .._objective import Array, Point
 from .dense import DenseSpectrum
 from .hessian import Hessian, Scheme
+from .second_differences import cross_bends
 from .setting import HTOL
 
 _LEVELS, _RATIO, _ORDER = 16, 2.5, 4  # of the extrapolation
@@ -236,10 +237,7 @@ class Information:
         moves = steps[:, None] * self.axes
         ahead, behind = np.transpose([(change(move), change(-move)) for move in moves])
         bends = ahead + behind
-        matrix = np.diag(bends)
-        for i in range(1, len(steps)):
-            joint = np.array([change(move) + change(-move) for move in moves[:i] + moves[i]])
-            matrix[i, :i] = matrix[:i, i] = (joint - bends[i] - bends[:i]) / 2
+        matrix = cross_bends(lambda move: change(move) + change(-move), moves, bends)
         # Off the minimum, the rounding of x shows in the value too.
         rounding = objective.precision * np.linalg.norm(point.x / self.scale) * np.sqrt(spectrum.size * abs(bends))
         noise = objective.noise(point.f) + rounding + 4 * objective.precision * abs(bends)

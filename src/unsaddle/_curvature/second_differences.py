@@ -3,9 +3,20 @@
 Beside differences of difference gradients they need half the values for a matrix, and round less.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .._objective import Array, Objective, Point, largest, norm
+
+
+def cross_bends(bend: Callable[[Array], float], moves: Array, own: Array) -> Array:
+    """s·Ht for each pair of the rows of `moves`, from the `bend` over s + t and each row's `own`."""
+    matrix = np.diag(own)
+    for row in range(1, len(moves)):
+        joint = np.array([bend(move) for move in moves[:row] + moves[row]])
+        matrix[row, :row] = matrix[:row, row] = (joint - own[row] - own[:row]) / 2
+    return matrix
 
 
 class SecondDifferences:
@@ -62,11 +73,5 @@ class SecondDifferences:
         return product * (size / stretch)
 
     def matrix(self, indices: Array) -> Array:
-        own, zero = self._own[indices], np.zeros(len(self._x))
-        bends = np.diag(own)
-        for row, first in enumerate(indices.tolist()):
-            step = self._with(zero, first)
-            for column, second in enumerate(indices[:row].tolist()):
-                mixed = self._bend(self._with(step, second)) - own.item(row) - own.item(column)
-                bends[row, column] = bends[column, row] = mixed / 2
-        return bends / np.outer(self.steps[indices], self.steps[indices])
+        moves = np.equal.outer(indices, np.arange(len(self._x))) * self.steps
+        return cross_bends(self._bend, moves, self._own[indices]) / np.outer(self.steps[indices], self.steps[indices])
