@@ -30,6 +30,12 @@ def choose(model: Any, params: Any) -> dict[str, nn.Parameter]:
     chosen = {name: parameter for name, parameter in named.items() if parameter.requires_grad}
     if not chosen:
         raise ValueError(f"no parameter of {'the model' if params is None else 'params'} requires a gradient")
+    for name, parameter in chosen.items():
+        if parameter.is_complex():
+            raise TypeError(
+                f"{name} is complex: leave it out of params, or store it as a real parameter with a last axis of two, "
+                "and apply torch.view_as_complex in forward"
+            )
     return chosen
 
 
@@ -78,6 +84,15 @@ def widen(tensor: Any, dtype: torch.dtype) -> Any:
     return tensor.to(dtype) if narrow else tensor
 
 
+def _make_plain(table: nn.Embedding | nn.EmbeddingBag, stack: ExitStack) -> None:
+    """Have an embedding give the loss's own gradient, and write nothing to the user's weights."""
+    stack.callback(setattr, table, "scale_grad_by_freq", table.scale_grad_by_freq)
+    table.scale_grad_by_freq = False
+    if table.max_norm is not None:  # each lookup shortens its rows in place
+        for parameter in table.parameters():
+            parameter.data = parameter.data.clone()
+
+
 @contextmanager
 def borrowed(model: nn.Module) -> Iterator[None]:
     """The model in evaluation mode, with every operation in its plain form.
@@ -94,6 +109,9 @@ def borrowed(model: nn.Module) -> Iterator[None]:
             module.training = False
         for tensor in (*model.parameters(), *model.buffers()):
             stack.callback(setattr, tensor, "data", tensor.data)
+        for module in model.modules():
+            if isinstance(module, nn.Embedding | nn.EmbeddingBag):
+                _make_plain(module, stack)
         for buffer in model.buffers():
             buffer.data = buffer.data.clone()
         stack.enter_context(generators_restored())

@@ -49,7 +49,11 @@ def _examine(
         except BudgetSpent:
             kind, step = Stall.UNDECIDED, None
     fields = examination.figures | {"kind": kind, "nfev": setting.objective.evaluations}
-    return fields, None if step is None else source.unflatten(examination.x + step)
+    if step is None:
+        return fields, None
+    lower = source.unflatten(examination.x + step)
+    source.restore_constants(lower)
+    return fields, lower
 
 
 def diagnose(

@@ -197,5 +197,6 @@ def minimize(
     with open_source(model, loss_fn, data, chosen, weight, max_batches, streams) as source:
         setting = make_setting(source, options, gtol=gtol, htol=htol, maxfev=maxfev, rng=streams)
         result = solve(setting, source.start(), METHODS["auto"], options, maxiter, None, progress)
+    source.restore_constants(result.x)
     write(chosen, result.x)
     return result

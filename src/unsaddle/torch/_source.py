@@ -16,6 +16,7 @@ from unsaddle._objective.torch_source import TorchSource, retained_product
 from unsaddle._random import Streams
 from unsaddle.torch._borrow import borrowed, choose, inner, widen, widened
 from unsaddle.torch._draw import Batch, Weigh, draw, join, map_arrays, seed_generators
+from unsaddle.torch._padding import Row, constant_rows, restore, without
 
 Loss = Callable[[Any, Any], torch.Tensor]
 
@@ -53,10 +54,12 @@ class ModelSource(TorchSource):
         self._parameters = list(self.chosen.values())
         self._least_dtype = next((tensor.dtype for tensor in stand_ins.values()), torch.float16)
         self._costliest = max(batches, key=lambda batch: batch.entries)
+        self._constant: list[Row] = []
         self._reentrant = self._try_out(
             replaced={id(parameter) for parameter in chosen.values() if parameter in stand_ins}
         )
         self.has_products = not self._reentrant
+        self._constant = constant_rows(model, self._parameters, self._generic_gradient)
 
     def over(self, batches: list[Batch]) -> "ModelSource":
         """The same loss over other batches."""
@@ -83,7 +86,21 @@ class ModelSource(TorchSource):
         weights = np.array([batch.weight for batch in self.batches])
         return weights / weights.sum()
 
+    def _generic(self, x: Vector) -> Vector:
+        """A point near `x` without its symmetries, under which much agrees or vanishes by chance."""
+        return x + 0.01 * self.vectors.signs(Streams()["agreement"], len(x))
+
+    def _generic_gradient(self) -> list[torch.Tensor]:
+        gradient = self.gradient(self._generic(self.start()))
+        self._install(self.leaves(self.start()))
+        return self.leaves(gradient)
+
+    def restore_constants(self, point: dict[str, torch.Tensor]) -> None:
+        """Undo, in place, what a search has done to entries that the loss was never shown."""
+        restore([point[name] for name in self.chosen], self._constant)
+
     def _install(self, leaves: Sequence[torch.Tensor]) -> None:
+        restore(leaves, self._constant)
         for parameter, leaf in zip(self._parameters, leaves, strict=True):
             parameter.data = leaf
 
@@ -143,7 +160,7 @@ class ModelSource(TorchSource):
         self._install(self.leaves(x))
         for share, batch in zip(self.shares.tolist(), self.batches, strict=True):
             loss = self._loss(batch)
-            yield share, loss.item(), self.flatten(self._slopes(loss))
+            yield share, loss.item(), self.flatten(without(self._slopes(loss), self._constant))
 
     def value(self, x: Vector) -> float:
         return float(np.sum(self.shares * self.values(x)))
@@ -157,7 +174,7 @@ class ModelSource(TorchSource):
 
     def agrees_with(self, other: "ModelSource", x: Vector) -> bool:
         """Whether other batches of the same examples give the same gradient, as they do for a mean over examples."""
-        x = x + 0.01 * self.vectors.signs(Streams()["agreement"], len(x))  # at a symmetric point, much agrees
+        x = self._generic(x)
         gradient, tolerance = self.gradient(x), 1e-4 if any(self.layout.single_precision) else 1e-12
         return norm(other.gradient(x) - gradient) < tolerance * norm(gradient)
 
@@ -195,7 +212,8 @@ class ModelSource(TorchSource):
         def graph(batches: list[Batch]) -> Callable[..., Sequence[torch.Tensor]]:
             self._install(leaves)
             loss = torch.stack([batch.weight / total * self._loss(batch) for batch in batches]).sum()
-            return retained_product(loss, self._parameters)
+            backward = retained_product(loss, self._parameters)
+            return lambda directions: without(backward(directions), self._constant)
 
         try:
             retained = graph(self._retained) if self._retained else None
@@ -204,7 +222,7 @@ class ModelSource(TorchSource):
 
         def product(v: Vector) -> Vector:
             self._install(leaves)
-            directions = self.leaves(v)
+            directions = without(self.leaves(v), self._constant)
             try:
                 if retained:
                     return self.flatten(retained(directions))
