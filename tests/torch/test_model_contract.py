@@ -4,7 +4,10 @@ import itertools
 import pickle
 import random
 import weakref
+from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pytest
@@ -277,3 +280,38 @@ def test_a_criterion_or_a_bare_pair_is_refused_with_the_remedy():
         ut.curvature(model, torch.nn.MSELoss(), [pair])
     with pytest.raises(TypeError, match=r"pass \[batch\]"):
         ut.curvature(model, lambda model, batch: model(batch[0]).sum(), pair)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    name: str
+    x: Any
+
+
+@pytest.mark.parametrize("source", [list, iter])
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda x: Record("a", x), lambda batch: batch.x),
+        (lambda x: SimpleNamespace(x=x), lambda batch: batch.x),
+        (lambda x: {"name": "a", "x": x.tolist()}, lambda batch: torch.tensor(batch["x"])),
+        (lambda x: (x.tolist(), None), lambda batch: torch.tensor(batch[0])),
+        (lambda x: Record("a", x.tolist()), lambda batch: torch.tensor(batch.x)),
+    ],
+)
+def test_records_and_columns_of_lists_are_weighted_by_their_examples(pack, unpack, source):
+    data = source([pack(torch.ones(9, 1)), pack(torch.full((1, 1), 4.0))])
+    found = ends(nn.Linear(1, 1, bias=False), lambda model, batch: model(unpack(batch)).square().mean(), data)
+    assert found[1] == pytest.approx(2 * (9 + 16) / 10)
+
+
+def test_a_record_in_half_precision_is_widened_with_the_model():
+    batch = Record("a", torch.full((2, 1), 3.0).half())
+    found = ends(nn.Linear(1, 1, bias=False).half(), lambda model, batch: model(batch.x).square().mean(), [batch])
+    assert found[1] == pytest.approx(18)
+    assert batch.x.dtype == torch.float16
+
+
+def test_a_complex_parameter_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match=r"weight is complex.*view_as_complex"):
+        ut.curvature(nn.Linear(4, 3, dtype=torch.complex64), loss, DATA)

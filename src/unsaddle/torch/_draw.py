@@ -1,6 +1,7 @@
 """One fixed draw of the user's batches, which can be read again and again."""
 
 import copy
+import dataclasses
 import io
 import math
 import pickle
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice
+from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -61,7 +63,19 @@ def map_arrays(change: Callable[[Any], Any], batch: Any) -> Any:
         return copied
     if type(batch) in (list, tuple) or hasattr(batch, "_make"):
         return getattr(batch, "_make", type(batch))([map_arrays(change, item) for item in batch])
+    if names := _fields(batch):
+        copied = copy.copy(batch)
+        for name in names:
+            object.__setattr__(copied, name, map_arrays(change, getattr(batch, name)))  # it may be frozen
+        return copied
     return batch
+
+
+def _fields(batch: Any) -> list[str]:
+    """The names of a record's entries; none for any other object."""
+    if dataclasses.is_dataclass(type(batch)):
+        return [field.name for field in dataclasses.fields(batch) if hasattr(batch, field.name)]
+    return list(vars(batch)) if isinstance(batch, SimpleNamespace) else []
 
 
 def _shapes(batch: Any) -> list[tuple[int, ...]]:
@@ -72,7 +86,16 @@ def _shapes(batch: Any) -> list[tuple[int, ...]]:
 
 def _examples(batch: Any) -> int:
     shapes = _shapes(batch)
-    return shapes[0][0] if shapes else len(batch) if isinstance(batch, list) else 1
+    return shapes[0][0] if shapes else len(_first_column(batch))
+
+
+def _first_column(batch: Any) -> list[Any]:
+    """The examples of a batch without arrays, such as texts that the loss tokenizes. Failing that, it is one."""
+    if isinstance(batch, Mapping):
+        columns = list(batch.values())
+    else:
+        columns = list(batch) if isinstance(batch, tuple) else [getattr(batch, name) for name in _fields(batch)]
+    return next((column for column in (batch, *columns) if isinstance(column, list)), [batch])
 
 
 def _tensor(raw: np.ndarray, dtype: torch.dtype, shape: torch.Size, device: torch.device) -> torch.Tensor:
