@@ -202,3 +202,21 @@ def test_zero_factors_are_found_even_if_their_natural_size_is_tiny(inner, unit):
     }[inner]
     losses = minimize(Perturbed(optimizer, seed=0), lambda: (factors[0] @ factors[1].T - target).square().sum(), 700)
     assert losses[-1] < 1e-3 * losses[0]
+
+
+@pytest.mark.parametrize("steps_frozen", [50, 300])  # during the return test, and after it
+def test_a_parameter_unfrozen_on_a_saddle_is_kicked_before_the_run_ends(steps_frozen):
+    x, y = torch.ones(1, requires_grad=True), torch.zeros(1)
+    optimizer = PerturbedGD([x, y], lr=0.1, t_thresh=200, seed=0)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (x @ x - 1) ** 2 + (y @ y - 1) ** 2
+        loss.backward()
+        return loss
+
+    for step in range(1000):
+        y.requires_grad_(step >= steps_frozen)
+        optimizer.step(closure)
+    assert optimizer.converged
+    assert abs(y.item()) == pytest.approx(1, abs=1e-4)

@@ -147,6 +147,9 @@ class PerturbedGD(Perturbed):
             self._start(run)
         if run["pgd_closure"] == "on trial" and not self._passes_trial(run):
             return
+        if any(each.numel() and "kick_mark" not in self.state[each] for _, each in self._moving()):
+            self._watched()
+            self._forget_anchor()  # a parameter has been unfrozen, and no kick has tried it yet
         slope = norm(self._gradient(group, each) for group, each in self._moving())
         run["pgd_converged"] &= slope <= run["pgd_g_thresh"]  # a changed loss ends the rest
         if run["pgd_converged"]:
