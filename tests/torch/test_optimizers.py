@@ -404,3 +404,14 @@ def test_the_docstrings_run(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted
     assert not outcome.failed
+
+
+def test_noisy_sgd_goes_on_maximizing_after_a_checkpoint_that_did():
+    x, y = (torch.zeros(3, requires_grad=True) for _ in range(2))
+    plain, noisy = torch.optim.SGD([x], lr=0.1, momentum=0.5, maximize=True), NoisySGD([y], lr=0.1, noise=0)
+    noisy.load_state_dict(plain.state_dict())
+    for _ in range(3):
+        x.grad, y.grad = torch.ones(3), torch.ones(3)
+        plain.step()
+        noisy.step()
+    torch.testing.assert_close(y, x)

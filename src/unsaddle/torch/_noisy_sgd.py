@@ -110,8 +110,9 @@ class NoisySGD(Optimizer):
     def _update_group(self, group: _state.Group, first: int, seed: int, step: int) -> None:
         lr, momentum = float(group["lr"]), float(group["momentum"])
         settings = (lr, float(group["noise"]) if lr else 0.0, momentum, float(group["weight_decay"]))
+        ascends = group.get("maximize", False)  # as a checkpoint of plain SGD may say
         jobs = [
-            (index, parameter, gradient, self._velocity(parameter) if momentum else None)
+            (index, parameter, -gradient if ascends else gradient, self._velocity(parameter) if momentum else None)
             for index, parameter in enumerate(group["params"], first)
             if (gradient := parameter.grad) is not None
         ]
