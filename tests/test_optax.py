@@ -272,3 +272,31 @@ def test_noise_leaves_integer_leaves_alone():
 def test_a_size_that_is_no_number_is_refused_by_name(wrong):
     with pytest.raises(TypeError, match=f"{next(iter(wrong))} must be a number"):
         noisy_sgd(**{"learning_rate": 0.1} | wrong)
+
+
+@each_factory
+def test_the_state_of_another_optimizer_is_refused(make):
+    x = jnp.zeros(3)
+    with pytest.raises(TypeError, match=r"not the state of this optimizer.*init\(params\)"):
+        make().update(x, optax.adam(0.1).init(x), x)
+
+
+def test_the_inner_optimizers_state_can_be_taken_over():
+    inner, x = optax.adam(0.1), jnp.ones(3)
+    state, tx = inner.update(2 * x, inner.init(x), x)[1], perturbed(inner)
+    moves, _ = tx.update(x, tx.init(x)._replace(inner_state=state), x)
+    np.testing.assert_array_equal(moves, inner.update(x, state, x)[0])
+
+
+@pytest.mark.parametrize("sizes", [[1], [], [3, 3]])
+def test_a_state_for_other_parameters_is_refused(sizes):
+    tx, params = perturbed(optax.sgd(0.1)), [jnp.zeros(3)]
+    with pytest.raises(ValueError, match="made for other parameters"):
+        jax.jit(tx.update)(params, tx.init([jnp.zeros(size) for size in sizes]), params)
+
+
+def test_noise_passes_over_leaves_whose_gradient_is_none():
+    tx, params = noisy_sgd(0.5, noise=0), {"activation": jnp.tanh, "count": jnp.arange(2), "weights": jnp.ones(2)}
+    moves, _ = tx.update({"activation": None, "count": None, "weights": jnp.ones(2)}, tx.init(params), params)
+    assert moves["activation"] is None and moves["count"] is None
+    assert moves["weights"].tolist() == [-0.5, -0.5]

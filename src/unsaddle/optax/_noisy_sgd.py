@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from unsaddle.optax._noise import GRADIENT, GRADIENT_ROUNDING, is_inexact, normal, stream, survive_rounding, widen
-from unsaddle.optax._state import check_version, current_version, key_words, own_key
+from unsaddle.optax._state import check_state, current_version, key_words, own_key
 
 
 class NoisySGDState(NamedTuple):
@@ -63,11 +63,13 @@ def noisy_sgd(
         return NoisySGDState(current_version(), own_key(words), jnp.zeros((), jnp.int32))
 
     def update(updates: Any, state: Any, params: Any = None, **_: Any) -> tuple[Any, NoisySGDState]:
-        check_version(state.version)
+        check_state(state, "start from init(params)")
         rate = learning_rate(state.step) if callable(learning_rate) else learning_rate
         step = optax.safe_increment(state.step)
         structure: Any = jax.tree.structure(updates)
         gradients = jax.tree.leaves(updates)
+        if params is not None:  # Equinox gives None as the gradient of whatever is not trained
+            params = jax.tree.map(lambda g, p: None if g is None else p, updates, params, is_leaf=lambda g: g is None)
         weights = [None] * len(gradients) if params is None else structure.flatten_up_to(params)
         moves = []
         for index, (gradient, weight) in enumerate(zip(gradients, weights, strict=True)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import optax
 
 from unsaddle._methods import rules
 from unsaddle.optax._noise import KICK, KICK_ROUNDING, is_inexact, normal, stream, survive_rounding, widen
-from unsaddle.optax._state import check_version, current_version, key_words, own_key
+from unsaddle.optax._state import check_state, current_version, key_words, own_key
 
 
 class PerturbedState(NamedTuple):
@@ -72,7 +73,8 @@ def perturbed(
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, PerturbedState]:
         if params is None:
             raise ValueError("perturbed watches the parameters: call update(gradients, state, params)")
-        check_version(state.version)
+        check_state(state, "to go on from the inner optimizer's, use init(params)._replace(inner_state=state)")
+        _check_shapes(params, state.mark)
         # Wrapping round, where optax would saturate, keeps the windows coming.
         state = state._replace(step=state.step % (2**31 - 1) + 1)
         answering = partial(_answering, inner, updates, state.inner_state, params, extra)
@@ -87,6 +89,13 @@ def perturbed(
         return moves, state._replace(inner_state=inner_state)
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _check_shapes(params: Any, marks: list[jax.Array]) -> None:
+    shapes = (jnp.shape(leaf) for leaf in _watched(params).values())
+    for shape, known in zip_longest(shapes, map(jnp.shape, marks), fillvalue="nothing"):
+        if shape != known:
+            raise ValueError(f"the state was made for other parameters, with {known} in place of {shape}: call init")
 
 
 def _watch(

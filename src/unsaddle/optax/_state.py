@@ -35,7 +35,11 @@ def current_version() -> jax.Array:
     return jnp.full(_FORMAT_VERSION, _FORMAT_VERSION, jnp.int32)
 
 
-def check_version(version: Any) -> None:
+def check_state(state: Any, remedy: str) -> None:
+    """Refuse the state of another optimizer, or of a format that this release does not know."""
+    if not hasattr(state, "version"):
+        raise TypeError(f"state is a {type(state).__name__}, not the state of this optimizer: {remedy}")
+    version = state.version
     found = np.size(version)
     if found == _FORMAT_VERSION and not isinstance(version, jax.core.Tracer):
         found = int(np.max(np.asarray(version)))
