@@ -415,3 +415,32 @@ def test_noisy_sgd_goes_on_maximizing_after_a_checkpoint_that_did():
         plain.step()
         noisy.step()
     torch.testing.assert_close(y, x)
+
+
+@pytest.mark.parametrize("steps_before", [None, 0, 2])  # of the checkpoint; None puts the settings in a group
+@pytest.mark.parametrize("variant", [{"nesterov": True}, {"dampening": 0.25}, {"dampening": 0.25, "momentum": 0}])
+def test_noisy_sgd_follows_the_momentum_variants_of_sgd(variant, steps_before):
+    settings = {"lr": 0.1, "momentum": 0.5, "weight_decay": 0.1} | variant
+    x = torch.ones(3, requires_grad=True)
+    plain = torch.optim.SGD([x], **settings)
+    for _ in range(steps_before or 0):
+        x.grad = torch.ones(3)
+        plain.step()
+    y = x.detach().clone().requires_grad_()
+    noisy = NoisySGD([{"params": [y]} | (settings if steps_before is None else {})], lr=0.3, noise=0)
+    if steps_before is not None:
+        noisy.load_state_dict(copy.deepcopy(plain.state_dict()))
+    for _ in range(4):
+        x.grad, y.grad = x.detach().sin(), y.detach().sin()
+        plain.step()
+        noisy.step()
+    torch.testing.assert_close(y, x)
+
+
+def test_nesterov_momentum_carries_the_same_noise():
+    x, y = (torch.zeros(5, requires_grad=True) for _ in range(2))
+    for parameter, nesterov in ((x, False), (y, True)):
+        parameter.grad = torch.zeros(5)
+        NoisySGD([{"params": [parameter], "nesterov": nesterov}], lr=1, noise=1, momentum=0.5, seed=0).step()
+    assert x.all()
+    torch.testing.assert_close(y, 1.5 * x)

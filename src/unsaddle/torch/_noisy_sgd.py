@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +31,8 @@ class NoisySGD(Optimizer):
         The standard deviation added to each entry of the gradient. More leaves a flat saddle sooner, and ends further
         from the minimum.
     momentum, weight_decay
-        As in `torch.optim.SGD`. The noise enters the momentum with the gradient.
+        As in `torch.optim.SGD`. The noise enters the momentum with the gradient. SGD's `nesterov`, `dampening` and
+        `maximize` hold too where a group or a loaded checkpoint has them; the first two make the step unfused.
     seed
         By default `torch.initial_seed()`.
     replicated
@@ -111,6 +113,7 @@ class NoisySGD(Optimizer):
         lr, momentum = float(group["lr"]), float(group["momentum"])
         settings = (lr, float(group["noise"]) if lr else 0.0, momentum, float(group["weight_decay"]))
         ascends = group.get("maximize", False)  # as a checkpoint of plain SGD may say
+        variants = _momentum_variants(group, self.state) if group.get("nesterov") or group.get("dampening") else None
         jobs = [
             (index, parameter, -gradient if ascends else gradient, self._velocity(parameter) if momentum else None)
             for index, parameter in enumerate(group["params"], first)
@@ -118,12 +121,12 @@ class NoisySGD(Optimizer):
         ]
         if lr:
             torch.autograd.graph.increment_version([job[1] for job in jobs])  # autograd sees no kernel's writes
-        if lr and jobs and jobs[0][1].is_cuda:
+        if lr and jobs and jobs[0][1].is_cuda and not variants:
             streams = stream(seed, Purpose.GRADIENT, step, 0), stream(seed, Purpose.GRADIENT_ROUNDING, step, 0)
             jobs = _cuda.noisy_update(jobs, *streams, settings)
         for index, parameter, gradient, velocity in jobs:
             source = stream(seed, Purpose.GRADIENT, step, index)
-            if lr and _kernel_ready(parameter, gradient, velocity):
+            if lr and _kernel_ready(parameter, gradient, velocity) and not variants:
                 flat_velocity = None if velocity is None else velocity.numpy().ravel()
                 weights = parameter.detach().numpy().ravel()
                 noisy_update(weights, gradient.detach().numpy().ravel(), flat_velocity, source, settings)
@@ -133,13 +136,24 @@ class NoisySGD(Optimizer):
                 editing(parameter, rounding) if lr else nullcontext(flat(parameter).clone()) as vector,
                 nullcontext() if velocity is None else editing(velocity) as velocity_vector,
             ):
-                fused_update(vector, flat(gradient), velocity_vector, source, settings)
+                update = variants[parameter] if variants else fused_update
+                update(vector, flat(gradient), velocity_vector, source, settings)
 
     def _velocity(self, parameter: Tensor) -> Tensor:
         state = self.state[parameter]
         if state.get("momentum_buffer") is None:
             state["momentum_buffer"] = torch.zeros_like(parameter)
         return state["momentum_buffer"]
+
+
+def _momentum_variants(group: _state.Group, states: dict[Tensor, Any]) -> dict[Tensor, Callable[..., None]]:
+    """Return each parameter's update under `nesterov` or `dampening`, which the kernels lack."""
+    updates: dict[Tensor, Callable[..., None]] = {}
+    for parameter in group["params"]:
+        started = states.get(parameter, {}).get("momentum_buffer") is not None  # SGD does not damp its first step
+        dampening = float(group.get("dampening", 0)) if started else 0.0
+        updates[parameter] = partial(portable_update, dampening=dampening, nesterov=group.get("nesterov", False))
+    return updates
 
 
 def _kernel_ready(parameter: Tensor, gradient: Tensor, velocity: Tensor | None) -> bool:
@@ -171,7 +185,14 @@ def fused_update(
 
 
 def portable_update(
-    weights: Tensor, gradient: Tensor, velocity: Tensor | None, source: Stream, settings: tuple[float, ...]
+    weights: Tensor,
+    gradient: Tensor,
+    velocity: Tensor | None,
+    source: Stream,
+    settings: tuple[float, ...],
+    *,
+    dampening: float = 0,
+    nesterov: bool = False,
 ) -> None:
     """Update flat tensors on any device."""
     lr, deviation, momentum, decay = settings
@@ -179,5 +200,6 @@ def portable_update(
     for noise, piece, slope, *moving in with_noise(source, *vectors):
         direction = slope.add(piece, alpha=decay).add_(noise, alpha=deviation)
         if moving:
-            direction = moving[0].mul_(momentum).add_(direction)
+            carried = moving[0].mul_(momentum).add_(direction, alpha=1 - dampening)
+            direction = direction.add_(carried, alpha=momentum) if nesterov else carried
         piece.sub_(direction, alpha=lr)
