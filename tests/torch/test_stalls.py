@@ -205,9 +205,14 @@ def test_zero_factors_are_found_even_if_their_natural_size_is_tiny(inner, unit):
 
 
 @pytest.mark.parametrize("steps_frozen", [50, 300])  # during the return test, and after it
-def test_a_parameter_unfrozen_on_a_saddle_is_kicked_before_the_run_ends(steps_frozen):
+@pytest.mark.parametrize("held_by", ["requires_grad", "lr", "lr, then requires_grad"])
+def test_a_parameter_released_on_a_saddle_is_kicked_before_the_run_ends(held_by, steps_frozen):
     x, y = torch.ones(1, requires_grad=True), torch.zeros(1)
-    optimizer = PerturbedGD([x, y], lr=0.1, t_thresh=200, seed=0)
+
+    def make():
+        return PerturbedGD([{"params": [x]}, {"params": [y]}], lr=0.1, t_thresh=200, seed=0)
+
+    optimizer = make()
 
     def closure():
         optimizer.zero_grad()
@@ -216,7 +221,13 @@ def test_a_parameter_unfrozen_on_a_saddle_is_kicked_before_the_run_ends(steps_fr
         return loss
 
     for step in range(1000):
-        y.requires_grad_(step >= steps_frozen)
+        if step == steps_frozen:
+            checkpoint, optimizer = optimizer.state_dict(), make()
+            optimizer.load_state_dict(checkpoint)
+        held = step < steps_frozen
+        by_rate = held_by == "lr" or (held_by != "requires_grad" and step == 0)
+        y.requires_grad_(not held or by_rate)
+        optimizer.param_groups[1]["lr"] = 0 if held and by_rate else 0.1
         optimizer.step(closure)
     assert optimizer.converged
     assert abs(y.item()) == pytest.approx(1, abs=1e-4)

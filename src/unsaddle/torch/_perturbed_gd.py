@@ -137,6 +137,7 @@ class PerturbedGD(Perturbed):
     def _forget_anchor(self) -> None:
         run = self._run()
         run.update(pgd_converged=False, pgd_since_kick=run["pgd_test_after"] + 1)
+        run.pop("pgd_left_out", None)
 
     @torch.compiler.disable
     @torch.no_grad()
@@ -147,9 +148,8 @@ class PerturbedGD(Perturbed):
             self._start(run)
         if run["pgd_closure"] == "on trial" and not self._passes_trial(run):
             return
-        if any(each.numel() and "kick_mark" not in self.state[each] for _, each in self._moving()):
-            self._watched()
-            self._forget_anchor()  # a parameter has been unfrozen, and no kick has tried it yet
+        if "pgd_left_out" in run and not self._movable().keys().isdisjoint(run["pgd_left_out"]):
+            self._forget_anchor()  # a parameter that the kick did not try has been unfrozen, or given a rate
         slope = norm(self._gradient(group, each) for group, each in self._moving())
         run["pgd_converged"] &= slope <= run["pgd_g_thresh"]  # a changed loss ends the rest
         if run["pgd_converged"]:
@@ -213,6 +213,10 @@ class PerturbedGD(Perturbed):
         deviation = float(torch.tensor((run["kick_radius"] or _BALL_RADIUS) / math.sqrt(squares), dtype=torch.float32))
         for index, parameter in movable.items():
             kick(parameter, deviation, seed, step, index)
+        # Absent when empty: distributed checkpoints must hold every key that a new optimizer has.
+        run.pop("pgd_left_out", None)
+        if left_out := tuple(index for index, _, _ in _state.numbered(self.param_groups) if index not in movable):
+            run["pgd_left_out"] = left_out
         slowest = min(float(group["lr"]) for group, _ in self._moving())
         run["pgd_test_after"] = run["pgd_t_thresh"] or max(200, math.ceil(100 / slowest))
         run.update(pgd_anchor_value=value, pgd_since_kick=0, kick_count=run["kick_count"] + 1)
