@@ -300,3 +300,19 @@ def test_noise_passes_over_leaves_whose_gradient_is_none():
     moves, _ = tx.update({"activation": None, "count": None, "weights": jnp.ones(2)}, tx.init(params), params)
     assert moves["activation"] is None and moves["count"] is None
     assert moves["weights"].tolist() == [-0.5, -0.5]
+
+
+def test_kicks_pass_over_leaves_whose_gradient_is_none():
+    tx, x = perturbed(optax.adamw(0.1)), jnp.zeros(3)
+    params = {"activation": jnp.tanh, "frozen": {"bias": jnp.ones(2)}, "x": x}
+    gradients = {"activation": None, "frozen": None, "x": x}
+    moves, _ = tx.update(gradients, tx.init(gradients), params)
+    assert moves["activation"] is None and moves["frozen"] is None
+    assert moves["x"].all()
+    np.testing.assert_array_equal(moves["x"], tx.update(x, tx.init(x), x)[0])
+
+
+def test_a_state_that_watches_a_leaf_without_a_gradient_is_refused_with_the_remedy():
+    tx, params = perturbed(optax.sgd(0.1)), [jnp.ones(2), jnp.ones(2)]
+    with pytest.raises(ValueError, match="call init, with None for each leaf whose gradient is None"):
+        tx.update([None, jnp.ones(2)], tx.init(params), params)

@@ -22,6 +22,11 @@ def is_inexact(leaf: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
 
 
+def trained(params: Any, gradients: Any) -> Any:
+    """Return `params` with None wherever the gradient is None, as Equinox makes it for whatever is not trained."""
+    return jax.tree.map(lambda g, p: None if g is None else p, gradients, params, is_leaf=lambda g: g is None)
+
+
 def widen(array: Any) -> jax.Array:
     return jnp.asarray(array, jnp.promote_types(jnp.result_type(array), jnp.float32))
 

@@ -8,7 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from unsaddle.optax._noise import GRADIENT, GRADIENT_ROUNDING, is_inexact, normal, stream, survive_rounding, widen
+from unsaddle.optax._noise import (
+    GRADIENT,
+    GRADIENT_ROUNDING,
+    is_inexact,
+    normal,
+    stream,
+    survive_rounding,
+    trained,
+    widen,
+)
 from unsaddle.optax._state import check_state, current_version, key_words, own_key
 
 
@@ -68,9 +77,7 @@ def noisy_sgd(
         step = optax.safe_increment(state.step)
         structure: Any = jax.tree.structure(updates)
         gradients = jax.tree.leaves(updates)
-        if params is not None:  # Equinox gives None as the gradient of whatever is not trained
-            params = jax.tree.map(lambda g, p: None if g is None else p, updates, params, is_leaf=lambda g: g is None)
-        weights = [None] * len(gradients) if params is None else structure.flatten_up_to(params)
+        weights = [None] * len(gradients) if params is None else structure.flatten_up_to(trained(params, updates))
         moves = []
         for index, (gradient, weight) in enumerate(zip(gradients, weights, strict=True)):
             if not is_inexact(leaf := gradient if weight is None else weight):  # a counter or an index

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from unsaddle._methods import rules
-from unsaddle.optax._noise import KICK, KICK_ROUNDING, is_inexact, normal, stream, survive_rounding, widen
+from unsaddle.optax._noise import KICK, KICK_ROUNDING, is_inexact, normal, stream, survive_rounding, trained, widen
 from unsaddle.optax._state import check_state, current_version, key_words, own_key
 
 
@@ -74,6 +74,7 @@ def perturbed(
         if params is None:
             raise ValueError("perturbed watches the parameters: call update(gradients, state, params)")
         check_state(state, "to go on from the inner optimizer's, use init(params)._replace(inner_state=state)")
+        params = trained(params, updates)
         _check_shapes(params, state.mark)
         # Wrapping round, where optax would saturate, keeps the windows coming.
         state = state._replace(step=state.step % (2**31 - 1) + 1)
@@ -95,7 +96,10 @@ def _check_shapes(params: Any, marks: list[jax.Array]) -> None:
     shapes = (jnp.shape(leaf) for leaf in _watched(params).values())
     for shape, known in zip_longest(shapes, map(jnp.shape, marks), fillvalue="nothing"):
         if shape != known:
-            raise ValueError(f"the state was made for other parameters, with {known} in place of {shape}: call init")
+            raise ValueError(
+                f"the state was made for other parameters, with {known} in place of {shape}: call init, "
+                "with None for each leaf whose gradient is None"
+            )
 
 
 def _watch(
