@@ -62,3 +62,12 @@ def test_a_frozen_table_with_a_longest_row_is_left_as_found():
     model = nn.Sequential(table(5.0, max_norm=1.0).requires_grad_(False), nn.Linear(1, 1, bias=False).double())
     assert ut.curvature(model, squared_error, DATA).lambda_max == pytest.approx(0.5, rel=1e-4)
     assert model[0].weight[0].item() == 5.0
+
+
+@pytest.mark.parametrize(("looked_up", "padding_idx", "lowest"), [(1, 0, -4), (0, 0, 0), (0, None, -2)])
+def test_a_saddle_in_a_tied_padding_row_shows_unless_its_lookup_counts_too(looked_up, padding_idx, lowest):
+    def tied(model, tokens):
+        return (model.weight[0].square().sum() - 1) ** 2 + model(tokens).square().mean()
+
+    found = ut.curvature(table(padding_idx=padding_idx), tied, [torch.tensor([looked_up])])
+    assert found.lambda_min == pytest.approx(lowest, abs=1e-3)

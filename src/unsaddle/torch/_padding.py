@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 _SAME_GRADIENT = 1e-4  # a share of the row's gradient, above the rounding of single precision
@@ -19,8 +18,8 @@ class Row(NamedTuple):
 def constant_rows(model: nn.Module, parameters: list[Tensor], gradient: Callable[[], Sequence[Tensor]]) -> list[Row]:
     """The padding rows that must stay as they are. `gradient` gives that of each parameter, at a generic point.
 
-    Training never moves such a row, so it would never undo a move either. A row is left to vary only if it has a
-    gradient from elsewhere, such as a penalty or a tied output layer, and that is its whole gradient.
+    Training does not follow the loss along such a row, so it would not undo a move either. A row is left to vary only
+    if it has a gradient from elsewhere, such as a penalty or a tied output layer, and that is its whole gradient.
     """
     places = {id(parameter): place for place, parameter in enumerate(parameters)}
     rows, lookups = [], []
@@ -29,7 +28,8 @@ def constant_rows(model: nn.Module, parameters: list[Tensor], gradient: Callable
             place = places.get(id(module._parameters.get("weight")))
             if place is not None:
                 rows.append(Row(place, module.padding_idx, parameters[place].data[module.padding_idx].clone()))
-                lookups += [module] * isinstance(module, nn.Embedding)  # a bag leaves its padding out of the value too
+                if isinstance(module, nn.Embedding):  # a bag leaves its padding out of the value too
+                    lookups.append(module)
     if not rows:
         return []
     given = _entries(gradient(), rows)
@@ -60,6 +60,7 @@ def restore(point: Sequence[Tensor], rows: list[Row]) -> None:
 def without(direction: Sequence[Tensor], rows: list[Row]) -> list[Tensor]:
     """The direction with zeros in the rows."""
     tensors = list(direction)
-    for place, number, values in rows:
-        tensors[place] = tensors[place].to_dense().index_fill(0, torch.tensor([number], device=values.device), 0)
+    for place, number, _ in rows:
+        tensors[place] = tensors[place].to_dense().clone()
+        tensors[place][number] = 0
     return tensors
