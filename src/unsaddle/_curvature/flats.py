@@ -9,6 +9,7 @@ from .spectrum import Spectrum
 from .tails import is_floor, is_scale_free
 
 _FAR = 4.0  # times the variables' size
+_CLEAR_OF_NOISE = 20.0
 
 
 class Flats(NamedTuple):
@@ -66,7 +67,11 @@ def _is_a_tail(prober: Prober, rise: Ray) -> bool:
         return False
     unit, reach = prober.unit(chord)
     back = unit * min(max(1.0, 2 * rise.distance), reach)
-    return not is_floor(prober, back, prober.rise(back))
+    behind, clear = prober.rise(back), _CLEAR_OF_NOISE * prober.threshold
+    # A descent ends in a dip of the rounding, so noise alone can look like a rise. But it does not go on.
+    if abs(behind) < clear and prober.domain.reach(back) > 3 and abs(prober.rise(back, 3.0)) < 3 * clear:
+        return False
+    return not is_floor(prober, back, behind)
 
 
 def rises_somewhere(prober: Prober, directions: Iterable[Vector]) -> bool:

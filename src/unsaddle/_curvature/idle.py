@@ -38,7 +38,7 @@ def descend_from(prober: Prober, step: Vector, idle: Vector) -> Ray:
             break
         outward = norm(idle * (descent.point.x - x) / prober.lengths) / length
     change, distance = descent.point.f - f, largest((descent.point.x - x) / prober.lengths)
-    if change < -level:
+    if change < 0 and prober.differs_clearly(descent.point):
         return Ray(Outcome.FALLS, distance, descent.point)
     return Ray(Outcome.RISES if outward < 0.25 else Outcome.LEVEL, distance, descent.point)
 

@@ -10,6 +10,7 @@ from .inquiry import Inquiry
 from .model import may_level_off
 from .setting import GTOL, HTOL, LONG_STEP
 from .tails import has_descended, has_lost_effect, levels_off, levels_off_in_a_bend
+from .valley import profile
 
 
 def _travel(inquiry: Inquiry) -> Vector:
@@ -47,6 +48,14 @@ def flat_tail(inquiry: Inquiry, valley: Vector | None) -> Finding | None:
     if way is not None:
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return inquiry.finding(Kind.UNDECIDED, RAN_AWAY) if _ran_away(inquiry, valley) else None
+
+
+def far_along_a_valley(inquiry: Inquiry, valley: Vector | None) -> Finding | None:
+    """Far along a bent valley, a run may have stopped only because the slope of its floor is lost in the noise."""
+    floor = profile(inquiry.prober, inquiry.spectrum, inquiry.point.x - _travel(inquiry), valley)
+    if floor.lower is not None and inquiry.course:
+        return inquiry.finding(Kind.NOT_STATIONARY, "a flat valley lies lower further along", lower=floor.lower)
+    return inquiry.finding(Kind.UNDECIDED, RAN_AWAY) if floor.lower is not None or floor.is_a_tail else None
 
 
 def _along_flat(inquiry: Inquiry, valley: Vector | None) -> Vector | None:

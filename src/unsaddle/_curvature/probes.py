@@ -95,6 +95,21 @@ class Prober:
             return None
         return Descent(self.objective, self.domain, start, memory)
 
+    def descent_beside(self, start: Point, spectrum: Spectrum, memory: int = 6) -> Descent | None:
+        """The same, with a metric that heads for the nearest low ground rather than back to the point."""
+        if (descent := self.descent_at(start, memory)) is not None:
+            step = start.x - self.point.x
+            rise = max(start.f - self.point.f, self.threshold, float(descent.gradient @ step) / 2)
+            descent.restart(*_seed_beside(spectrum, step / spectrum.scale, rise))
+        return descent
+
+    def differs_clearly(self, far: Point) -> bool:
+        """Whether a value that a descent has found differs from the point's by more than the noise out there."""
+        change = abs(far.f - self.point.f) - 3 * self.threshold
+        if not 0 < change < _TOO_VISIBLE * self.threshold:
+            return change > 0
+        return change > 12 * self.objective.scatter(far.x, self.setting.streams["noise"])
+
     def advance(self, descent: Descent) -> bool:
         """A step of such a descent that stays within `max_step` of the point."""
         away = self.domain.step_length(descent.point.x - self.point.x)
@@ -198,14 +213,13 @@ class Prober:
 
     def _relax_once(self, kick: Ray, spectrum: Spectrum) -> Ray:
         x, f, _ = self.point
-        if (descent := self.descent_at(kick.point)) is None:
+        if (descent := self.descent_beside(kick.point, spectrum)) is None:
             return kick
         start = descent.point
         length, rise = norm(start.x - x), max(start.f - f, self.threshold)
         level = self.threshold + self._rounding(start.x - x)
         steepness = float(descent.gradient @ (start.x - x))
         self.suspicious |= rise > 4 * self.threshold and steepness < 0.2 * rise
-        descent.restart(*_seed_beside(spectrum, (start.x - x) / spectrum.scale, max(rise, steepness / 2)))
         found, last = kick, self.objective.njev + _RELAXING_GRADIENTS
         for step in range(_RELAXING_GRADIENTS):
             expected = -descent.aim()[1] / 2

@@ -10,7 +10,7 @@ from .escape import leap
 from .finding import HIDDEN, LEADS_UP, LEVELS_OFF, NO_CURVATURE, PLATEAU, Finding
 from .flats import probe_flats
 from .idle import wake
-from .infinity import flat_tail, lost_precision, tail_of_a_slope
+from .infinity import far_along_a_valley, flat_tail, lost_precision, tail_of_a_slope
 from .inquiry import Doubt, Inquiry
 from .probes import FEW_VARIABLES, Outcome, Ray
 from .setting import NEGLIGIBLE_STEP
@@ -148,7 +148,9 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
         return fault
     if plateau or flats.one_sided:
         return inquiry.finding(Kind.UNDECIDED, PLATEAU if plateau else LEVELS_OFF)
-    return inquiry.finding(Kind.UNDECIDED, HIDDEN) if flats.hidden or inquiry.well_in_noise else None
+    if flats.hidden or inquiry.well_in_noise:
+        return inquiry.finding(Kind.UNDECIDED, HIDDEN)
+    return far_along_a_valley(inquiry, flats.valley) if spectrum.has_flat else None
 
 
 def _minimum(inquiry: Inquiry) -> Finding:

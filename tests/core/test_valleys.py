@@ -1,0 +1,110 @@
+"""Far along a bent valley the floor is level to within rounding, whether or not it holds a minimum."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.special import logsumexp
+
+import unsaddle
+from unsaddle import Status
+
+TIMES = np.linspace(0.25, 10, 40)
+HOURS = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 24])
+
+
+def least_squares(model, times, data, way):
+    """The keywords for a fit with a gradient from complex steps, in float64 or float32, or from values alone."""
+    real, with_phase = (np.float32, np.complex64) if way == "float32" else (np.float64, np.complex128)
+    times, data = times.astype(real), data.astype(real)
+
+    def fun(p):
+        return ((model(p, times) - data) ** 2).sum()
+
+    def jac(p):
+        return np.array([fun(p + step).imag * 1e18 for step in 1e-18j * np.eye(len(p), dtype=with_phase)])
+
+    return {"fun": fun, "jac": None if way == "values" else jac}, real
+
+
+def concentration(p, hours):
+    absorption, elimination, volume = p
+    return (
+        500
+        / volume
+        * absorption
+        / (absorption - elimination)
+        * (np.exp(-elimination * hours) - np.exp(-absorption * hours))
+    )
+
+
+# Each model comes closest to its data in a limit, or beyond it.
+LIMITS = {
+    "a power that turns into a logarithm": (lambda p, t: p[0] * t ** p[1] + p[2], 2 - TIMES**-0.2, [1, 1, 0]),
+    "a decay that turns into a line": (
+        lambda p, t: p[0] * np.exp(-p[1] * t) + p[2],
+        5 - 0.3 * TIMES - 0.01 * TIMES**2,
+        [1, 0.5, 0],
+    ),
+    "a peak that turns into a parabola": (
+        lambda p, t: p[0] * np.exp(-(((t - p[1]) / p[2]) ** 2)) + p[3],
+        3 - 0.1 * (TIMES - 5) ** 2 - 1e-3 * (TIMES - 5) ** 4,
+        [1, 4, 2, 0],
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_float32_fit_does_not_settle_on_its_way_to_a_limit(name, seed):
+    model, curve, x0 = LIMITS[name]
+    keywords, real = least_squares(model, TIMES, curve + 0.02 * np.random.default_rng(seed).normal(size=40), "float32")
+    result = unsaddle.minimize(x0=real(x0), **keywords)
+    assert result.x[0] > 10 and result.status is Status.UNDECIDED
+
+
+@pytest.mark.parametrize("way", ["jac", "values"])
+@pytest.mark.parametrize("x0", [[0.5, 0.4, 100], [1, 0.1, 200], [2, 0.1, 200], [300, 0.05, 200], [300, 0.1, 100]])
+def test_a_rate_that_has_lost_its_effect_comes_back_along_its_bend(x0, way):
+    keywords, real = least_squares(
+        concentration, HOURS, concentration([1.2, 0.15, 30], HOURS) + 0.01 * np.cos(HOURS), way
+    )
+    result = unsaddle.minimize(x0=real(x0), **keywords)
+    assert result.success and sorted(result.x[:2]) == pytest.approx([0.15, 1.2], rel=0.01)
+
+
+@pytest.mark.parametrize("way", ["jac", "values", "float32"])
+@pytest.mark.parametrize(
+    ("model", "x0"),
+    [
+        (lambda p, t: p[0] * p[1] * t + p[2], [1, 0.01, 0]),
+        (lambda p, t: np.sqrt(p[0] ** 2 + p[1] ** 2) * t + p[2], [1, -0.5, 0]),
+        (lambda p, t: p[0] * t / p[1] + p[2], [1, 1, 1]),
+        (lambda p, t: p[0] * np.exp(p[1]) * t + p[2], [1000, 0, 1]),
+    ],
+)
+def test_a_symmetry_far_from_the_start_is_still_a_minimum(model, x0, way):
+    data = 300 * TIMES + np.random.default_rng(0).normal(size=40)
+    keywords, real = least_squares(model, TIMES, data, way)
+    result = unsaddle.minimize(x0=real(x0), **keywords)
+    assert result.success and result.certificate.degenerate
+    assert result.fun == pytest.approx(np.polyfit(TIMES, data, 1, full=True)[1][0], rel=1e-3)
+    assert unsaddle.classify(x=result.x, **keywords).kind == "minimum"
+
+
+def test_rounding_along_the_shift_of_a_softmax_is_no_tail():
+    rng = np.random.default_rng(0)
+    states = np.cumsum(rng.random(300) < 0.07) % 2
+    data = jnp.float32(2 * states + rng.normal(size=300) * (1 - 0.4 * states))
+
+    @jax.jit
+    @jax.value_and_grad
+    def hidden_markov(p):
+        moves = jax.nn.log_softmax(p[:4].reshape(2, 2))
+        fits = -0.5 * ((data[:, None] - p[4:6]) * jnp.exp(-p[6:])) ** 2 - p[6:]
+        return -logsumexp(
+            jax.lax.scan(lambda a, fit: (logsumexp(a[:, None] + moves, 0) + fit, 0), fits[0], fits[1:])[0]
+        )
+
+    result = unsaddle.minimize(hidden_markov, np.float32([1, 0, 0, 1, -1, 1, 0, 0]), jac=True)
+    assert result.success and result.x[4:6] == pytest.approx([0, 2], abs=0.2)
