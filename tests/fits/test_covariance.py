@@ -252,3 +252,18 @@ def test_a_long_table_keeps_the_rows_that_need_a_look():
     bounds = [(None, None)] * 99 + [(0, None)]
     found = unsaddle.covariance(lambda x: x @ x / 2, np.zeros(100), jac=lambda x: x, bounds=bounds)
     assert found.stderr[:99] == pytest.approx(1) and len(repr(found).splitlines()) == 62 and "x[99]" in repr(found)
+
+
+@pytest.mark.parametrize(("seed", "start"), [(9, np.r_[np.zeros(12), np.ones(6)]), (25, np.full(18, 0.5))])
+def test_loadings_that_may_rotate_have_no_standard_errors_from_values_alone(seed, start):
+    rng = np.random.default_rng(seed)
+    data = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 6)) + rng.normal(size=(200, 6)) * rng.uniform(0.2, 1, 6)
+    correlations, bounds = np.corrcoef(data.T), [(None, None)] * 12 + [(0.005, None)] * 6
+
+    def factor_analysis(p):
+        model = p[:12].reshape(6, 2) @ p[:12].reshape(6, 2).T + np.diag(p[12:])
+        return 100 * (np.linalg.slogdet(model)[1] + np.trace(np.linalg.solve(model, correlations)))
+
+    fit = unsaddle.minimize(factor_analysis, start, bounds=bounds)
+    errors = unsaddle.covariance(factor_analysis, fit.x, bounds=bounds).stderr
+    assert np.isnan(errors[:12]).all() and np.isfinite(errors[12:][fit.x[12:] > 0.005]).all()

@@ -131,8 +131,8 @@ class Information:
         point = self.spectrum.point
         slopes, matrix = self._measure(point)
         modes, changes = _modes(matrix), [0 * matrix.value]
-        for _ in range(newton_steps):
-            point = self.objective.evaluate(self._moved(point, self._newton_step(modes, slopes)))
+        for count in range(newton_steps):
+            point = self.objective.evaluate(self._moved(point, self._newton_step(modes, slopes, (-1) ** count)))
             if point.g is None or not np.isfinite(point.f):
                 break
             before, (slopes, matrix) = matrix.value, self._measure(point)
@@ -146,14 +146,14 @@ class Information:
         matrix = Measured(matrix.value, matrix.error + np.max(changes[-2:], axis=0))
         return matrix, _modes(matrix)
 
-    def _newton_step(self, modes: Modes, slopes: Measured) -> Array:
-        """It also goes as far as the slopes are in doubt: curvature must last over that distance too."""
+    def _newton_step(self, modes: Modes, slopes: Measured, side: int) -> Array:
+        """It also goes to one `side` as far as the slopes are in doubt: curvature must last over that distance too."""
         rows, sizes = modes.rows[~modes.flat], abs(modes.curvatures[~modes.flat])
         directions = rows @ self.axes
         extents = abs(directions / self.lengths).max(-1)
         step, doubt = -(rows @ slopes.value) / sizes, np.sqrt(rows**2 @ slopes.error**2) / sizes
         step = np.where(abs(step) * extents <= _LONGEST_NEWTON, step, 0.0)
-        step = (step + np.minimum(doubt / 4, _LONGEST_DOUBT / extents)) @ directions
+        step = (step + side * np.minimum(doubt / 4, _LONGEST_DOUBT / extents)) @ directions
         return step * min(1.0, self.setting.domain.reach(self.vectors.array(step)))
 
     def _moved(self, point: Point, step: Array) -> Array:
