@@ -5,7 +5,7 @@ Near the point such a floor is level to within rounding, and a straight probe on
 
 from typing import NamedTuple
 
-from .._objective import Point, Vector, largest
+from .._objective import Point, Vector, largest, norm
 from .probes import Prober
 from .spectrum import Spectrum
 
@@ -43,7 +43,7 @@ def _long_flat_way(
             way = spectrum.flat_part(x * far, valley)
             shares = abs(way) / prober.lengths
             leader = int((shares * far).argmax())
-            if abs(way[leader]) > 0.2 * abs(x[leader]) and shares[leader] > largest(shares) / 3:
+            if abs(way[leader]) > 0.2 * abs(x[leader]) and norm(shares * far) > norm(shares) / 3:
                 way = way * float(x[leader] / way[leader])
                 # Nearly all the way back, a slight error would be larger than what is left.
                 return xp.where(abs(way - x) < 0.1 * abs(x), x, way), sizes
