@@ -1,5 +1,6 @@
 """Coordinates in which Lanczos has less to do. A change of coordinates keeps the signs of the eigenvalues."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,38 +26,40 @@ class Frame(NamedTuple):
     def is_plain(self) -> bool:
         return self.axes is None and isinstance(self.scale, float)
 
-    def stretch(self, v: Vector) -> Vector:
-        return v if self.axes is None else v + ((self.stretches - 1) * self.axes.dot(v)).dot(self.axes)
-
-    def extremes(self) -> tuple[float, float]:
-        """Bounds on the squared length of a unit vector of these coordinates, in the user's."""
-        low, high = (self.scale,) * 2 if isinstance(self.scale, float) else (self.scale.min(), self.scale.max())
-        return (float(low) * min(1.0, self.stretches[0])) ** 2, (float(high) * max(1.0, self.stretches[-1])) ** 2
-
 
 class Chart:
     """A frame on the directions that can move: those in the mask `movable` that `project` keeps."""
 
     def __init__(self, frame: Frame, movable: Vector | None, project: Operator | None) -> None:
         self.frame, self.project, self._movable = frame, project, movable
+        self._growth: Vector = None if frame.axes is None else (frame.stretches - 1)[:, None] * frame.axes
+        self._is_plain = frame.is_plain and movable is None and project is None
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """Bounds on the squared length of a unit vector of these coordinates, in the user's."""
+        scale, _, stretches, _ = self.frame
+        low, high = (scale, scale) if isinstance(scale, float) else (float(scale.min()), float(scale.max()))
+        return (low * min(1.0, stretches.item(0))) ** 2, (high * max(1.0, stretches.item(-1))) ** 2
 
     def restricted(self, v: Vector) -> Vector:
         v = v if self._movable is None else v * self._movable
         return self.project(v) if self.project else v
 
     def stretched(self, v: Vector) -> Vector:
-        return v if self.frame.axes is None else self.restricted(self.frame.stretch(v))
+        axes = self.frame.axes
+        return v if axes is None else self.restricted(v + axes.dot(v).dot(self._growth))
 
     def scaled(self, v: Vector) -> Vector:
         return v if isinstance(self.frame.scale, float) else self.frame.scale * v
 
     def direction(self, v: Vector) -> Vector:
         """A vector of these coordinates, in the user's."""
-        return self.scaled(self.stretched(v))
+        return v if self._is_plain else self.scaled(self.stretched(v))
 
     def slopes(self, gradient: Vector) -> Vector:
         """A gradient of the user's coordinates, in these."""
-        return self.stretched(self.restricted(self.scaled(gradient)))
+        return gradient if self._is_plain else self.stretched(self.restricted(self.scaled(gradient)))
 
 
 def frame_of(metric: InverseHessian) -> Frame:
@@ -69,8 +72,8 @@ def frame_of(metric: InverseHessian) -> Frame:
     # A short descent has learnt little, and shows that the spectrum is easy as it is.
     if not isinstance(steps, np.ndarray) or count < 16 or metric.count < min(size / 3, 128):
         return Frame(scale)
-    basis = np.eye(size) if count >= size else np.linalg.qr((steps / scale).T)[0].T
-    values, rotation = np.linalg.eigh(metric.step(basis / scale) / scale @ basis.T / -metric.factor)
+    basis = np.eye(size) if count >= size else np.linalg.qr((np.asarray(steps, float) / scale).T)[0].T
+    values, rotation = np.linalg.eigh(metric.on(basis / scale))
     if not values[0] > 0:
         return Frame(scale)
     stretches = np.minimum(values**0.5, _LONGEST_STRETCH)

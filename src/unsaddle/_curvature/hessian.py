@@ -77,8 +77,15 @@ class Hessian:
     @property
     def _from_values(self) -> SecondDifferences | None:
         """Used where there is no gradient, until a doubt calls for a search for steps."""
-        searched = self.careful or self.scheme.share is not None or self.objective.diff_step is not None
-        return self._second_differences if self.objective.differences and not searched else None
+        objective = self.objective
+        if (
+            not objective.differences
+            or self.careful
+            or self.scheme.share is not None
+            or objective.diff_step is not None
+        ):
+            return None
+        return self._second_differences
 
     @property
     def exact(self) -> bool:
@@ -93,7 +100,7 @@ class Hessian:
         return product if self.bending is None else product + self.bending * u
 
     def plain(self, u: Vector) -> Vector:
-        if self.exact:
+        if self.scheme.exact:
             product = self._exact(u) if self._exact else None
             if product is not None and math.isfinite(float(product.dot(u))):
                 return product
@@ -108,9 +115,7 @@ class Hessian:
         if not size > 0:
             return u
         h = min(stretch / size, self.setting.domain.reach(u) / 4)
-        change = self._quotient(h * u, central)
-        change /= h
-        return change
+        return self.objective.vectors.scaled(1 / h, self._quotient(h * u, central))
 
     def _quotient(self, step: Vector, central: bool) -> Vector:
         objective, (x, _, g) = self.objective, self.point
@@ -120,7 +125,7 @@ class Hessian:
                 moved = x + step if sign == 1 else x - step
                 if limits is None or bool(((moved >= limits[0]) & (moved <= limits[1])).all()):
                     change = objective.gradient(moved) - g
-                    if math.isfinite(float(change.dot(step))):
+                    if math.isfinite(objective.vectors.dot(change, step)):
                         return change if sign == 1 else -change
             if limits is None:
                 return change

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
 
 from .._objective import Array, Vector, largest, norm, ratio
 from .dense import DenseHessian
@@ -112,14 +111,16 @@ class KrylovSpectrum(Spectrum):
         return Lanczos(product, start, self.vectors, self._chart.project, self.dimension, costly=costly)
 
     def _product(self, v: Vector) -> Vector:
-        stretched, steps = self._chart.stretched(v), self._lanczos.steps
-        product = self.hessian(self._chart.scaled(stretched))
+        chart, steps = self._chart, self._lanczos.steps
+        if steps >= _ROW_SAMPLES:
+            return chart.slopes(self.hessian(chart.direction(v)))
+        stretched = chart.stretched(v)
+        product = self.hessian(chart.scaled(stretched))
         if not steps:
             self._first_product = product
-        product = self._chart.restricted(self._chart.scaled(product))
-        if steps < _ROW_SAMPLES:
-            self._rows, self._weights = self._rows + product * product, self._weights + stretched * stretched
-        return self._chart.stretched(product)
+        product = chart.restricted(chart.scaled(product))
+        self._rows, self._weights = self._rows + product * product, self._weights + stretched * stretched
+        return chart.stretched(product)
 
     def _curvature_along(self, direction: Vector) -> tuple[float, float]:
         """The curvature, and the length of the product, along a direction in the user's units."""
@@ -147,7 +148,7 @@ class KrylovSpectrum(Spectrum):
         """How far below zero the scaled curvature may lie, so that the tolerance holds in the user's units too."""
         if not self._user_size:
             return self.tolerance * self.size
-        return self.tolerance * min(self.size, self._user_size * self._chart.frame.extremes()[0])
+        return self.tolerance * min(self.size, self._user_size * self._chart.extremes[0])
 
     def _run(self, most_steps: float, stop_at_flat: bool = False) -> bool:
         """Go on until the question is answered (True), or until `most_steps` or a flat direction stops the run."""
@@ -288,8 +289,8 @@ class KrylovSpectrum(Spectrum):
             for _ in range(2 + run.steps // 4):
                 if not run.exhausted:
                     run.step()
-            values, basis = eigh_tridiagonal(np.nan_to_num(run.alpha), np.nan_to_num(run.beta[:-1]))
-            residual = run.beta[-1] * abs(basis[-1] @ (basis[0] / self._sizes(values)))
+            values, basis = run.ritz_pairs()
+            residual = run.beta.item(-1) * abs(basis[-1] @ (basis[0] / self._sizes(values)))
             if not residual > accuracy or run.steps >= most_steps:
                 return run, values, basis
 
@@ -390,7 +391,7 @@ class KrylovSpectrum(Spectrum):
         bound = lanczos.lower_bound(self._overlap, self._proven) - self._margin
         found = [lanczos.ritz(0).value, lanczos.ritz(-1).value]
         if self.rescaled:
-            shortest, longest = self._chart.frame.extremes()
+            shortest, longest = self._chart.extremes
             bound /= shortest if bound < 0 else longest
             found = self._found.copy()
             if self._vector is not None:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import eigh_tridiagonal, lapack
 
 from .._objective import Array, Operator, Vector, Vectors, norm
 
@@ -77,19 +77,20 @@ class Lanczos:
 
     def _recur(self, k: int, previous: Vector, current: Vector) -> tuple[Vector, float]:
         """Basis vector k + 1 before it is normalized, and the k-th diagonal entry."""
-        product = self._operator(current)
+        vectors, size = self._vectors, len(current)
+        product = self._operator(current)  # the operator may keep it, so it is not overwritten
         if previous is None:
-            following = 1.0 * product  # the operator may keep what it returns
+            following = 1.0 * product
         else:
             following = previous * -self._beta[k - 1]
             following += product
-        alpha = float(current.dot(following))
-        following -= alpha * current
+        alpha = vectors.dot(current, following)
+        following = vectors.added(current, following, size, -alpha)
         if self._project:
             following = self._project(following)
         if self._orthogonal:
             basis = self._basis[: k + 1]
-            following -= self._vectors.vecmat(self._vectors.matvec(basis, following), basis)
+            following -= vectors.vecmat(vectors.matvec(basis, following), basis)
         return following, alpha
 
     def _keep(self, k: int, vector: Vector) -> None:
@@ -109,7 +110,7 @@ class Lanczos:
         if k < self.room:
             self._keep(k, current)
         following, alpha = self._recur(k, previous, current)
-        beta = norm(following)
+        beta = self._vectors.dot(following, following) ** 0.5
         complete = self._orthogonal and self.dimension <= k + 1 <= self.room
         if math.isfinite(beta) and (complete or beta < 1e-14 * abs(alpha)):
             beta = 0.0
@@ -119,7 +120,7 @@ class Lanczos:
         # The basis spans an invariant subspace, or the operator has failed: no further step is possible.
         self.exhausted, self.finite = not beta > 0, math.isfinite(beta)
         if beta:
-            following /= beta
+            following = self._vectors.scaled(1 / beta, following)
         self._pair = (current, following)
         if self.steps == self.room:
             self._pair_at_cut = self._pair
@@ -133,19 +134,26 @@ class Lanczos:
     def _ritz(self, index: int) -> Ritz:
         if (k := self.steps) == 1:
             return Ritz(self._alpha[0], self._beta[0], np.ones(1))
-        alpha, beta = self.alpha, self.beta
         if k <= _ALL_AT_ONCE:
-            values, coefficients, _ = lapack.dstev(alpha, beta[:-1])
+            values, coefficients = self.ritz_pairs()
             for end in {0, -1, index}:
                 self._pairs[end] = Ritz(
-                    values.item(end), abs(beta.item(-1) * coefficients.item(-1, end)), coefficients[:, end]
+                    values.item(end), abs(self._beta[-1] * coefficients.item(-1, end)), coefficients[:, end]
                 )
             return self._pairs[index]
+        alpha, beta = self.alpha, self.beta
         size = max(abs(alpha).max(), beta.max())  # LAPACK's bisection works with squares, which may overflow
         alpha, inner, place = alpha / size, beta[:-1] / size, index % k + 1
         _, values, blocks, splits, _ = lapack.dstebz(alpha, inner, 2, 0.0, 0.0, place, place, 0.0, "B")
         coefficients = lapack.dstein(alpha, inner, values[:1], blocks, splits)[0][:, 0]
         return Ritz(float(values[0] * size), float(abs(beta[-1] * coefficients[-1])), coefficients)
+
+    def ritz_pairs(self) -> tuple[Array, Array]:
+        """All Ritz values in rising order, and their coefficients as columns. What is not finite counts as zero."""
+        alpha, beta = (self._alpha, self._beta) if self.finite else np.nan_to_num([self._alpha, self._beta])
+        if 1 < self.steps <= 2 * _ALL_AT_ONCE:
+            return lapack.dstev(alpha, beta[:-1])[:2]
+        return eigh_tridiagonal(alpha, beta[:-1])
 
     def combine(self, coefficients: Array) -> Vector:
         """The combination of the first basis vectors."""
@@ -181,11 +189,11 @@ class Lanczos:
         """
         # A run asks about the same few levels after each step, so only the new rows are added.
         first, pivot, beta, q, total = self._tallies.get((level, side), (0, 1.0, 0.0, 1.0, 1.0))
-        for row in range(first, self.steps):
-            pivot = side * (self._alpha[row] - level) - beta * (beta / pivot)
+        for alpha, next_beta in zip(self._alpha[first:], self._beta[first:], strict=True):
+            pivot = side * (alpha - level) - beta * (beta / pivot)
             if not pivot > 0:
                 return -math.inf
-            if not (beta := self._beta[row]):
+            if not (beta := next_beta):
                 return math.inf
             q *= pivot / beta
             total += q * q
@@ -204,11 +212,11 @@ class Lanczos:
             return lowest
         # Each pivot is at least the gap, so this one is wide enough.
         high = (sum(map(math.log, self._beta)) + needed) / self.steps + 1e-9
-        low = high - 25
+        low = high - 24
         if -math.inf < proven < lowest and math.log(lowest - proven) < high:
             high = math.log(lowest - proven)
             low = high - 2.5
-        while high - low > 0.02:
+        while high - low > 0.05:
             middle = (low + high) / 2
             low, high = (low, middle) if self.evidence(lowest - math.exp(middle)) >= needed else (middle, high)
         return max(lowest - math.exp(high), proven)

@@ -12,7 +12,7 @@ class Descent:
     """The current `point`, its gradient in the domain, and the step that the L-BFGS model proposes there."""
 
     def __init__(self, objective: Objective, domain: Domain, point: Point, memory: int) -> None:
-        self.objective, self.domain = objective, domain
+        self.objective, self.domain, self._dot = objective, domain, objective.vectors.dot
         self.metric = InverseHessian(objective.vectors, objective.size, memory)
         self.move_to(point)
 
@@ -42,7 +42,7 @@ class Descent:
         """The proposed step and the slope along it, which is minus twice the expected gain."""
         if self._aim is None:
             direction = self.domain.direction(self.point.x, self.gradient, self.metric)
-            self._aim = direction, float(direction.dot(self.gradient))
+            self._aim = direction, self._dot(direction, self.gradient)
         return self._aim
 
     def step(self, share: float = 1.0) -> bool:
@@ -54,7 +54,7 @@ class Descent:
         point, gradient = found
         step = point.x - self.point.x
         change = self.domain.secant(step, gradient - self.gradient)
-        curvature = float(step.dot(change))
+        curvature = self._dot(step, change)
         if 1e-300 < curvature < math.inf:
             self.metric.update(step, change, curvature)
         self.move_to(point, gradient)
@@ -73,7 +73,7 @@ class Descent:
                 chord = (point.x - start) / length
                 expected = min(float(chord @ self.gradient), 1e-8 * first_slope)
             gradient = None if point.g is None else domain.tangent(point.x, point.g)
-            trial = Trial(length, point.f - f, math.nan if gradient is None else float(chord.dot(gradient)))
+            trial = Trial(length, point.f - f, math.nan if gradient is None else self._dot(chord, gradient))
             if is_low_enough(trial, expected, noise):
                 if is_far_enough(trial, expected) or length >= reach or domain.stopped(point.x, straight):
                     return point, gradient

@@ -1,14 +1,17 @@
 """The limited-memory BFGS estimate of the inverse Hessian."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from .._objective import Array, Vector, Vectors
+from .._objective import Array, SingleVectors, Vector, Vectors
 
 # The usual factor suits the stiff directions, which the pairs soon cover; the rest is better served by a larger one.
 _BOLDNESS = 1.3
 _MOST_ASYMMETRY = 0.1
+# Single precision serves while products of the pairs lie in this range, and their curvatures within this factor.
+_SINGLE_RANGE, _SINGLE_CONDITION = (1e-24, 1e18), 1e4
 
 
 def memory_for(size: int) -> int:
@@ -25,10 +28,13 @@ class InverseHessian:
     """
 
     def __init__(self, vectors: Vectors, size: int, memory: int, batch: tuple[int, ...] = ()) -> None:
-        self.vectors, self.memory = vectors, memory
-        self.steps = vectors.zeros((*batch, memory, size))
-        self.changes = vectors.zeros((*batch, memory, size))
-        self.inverse_triangle = np.zeros((*batch, memory, memory), order="F" if batch else "C")
+        self.vectors, self.size, self.memory = vectors, size, memory
+        # Reading long pairs takes most of a step, so they are kept in single precision while that is enough.
+        self._inner = inner = SingleVectors() if type(vectors) is Vectors else vectors
+        self._softest, self._stiffest = math.inf, 0.0
+        self.steps = inner.zeros((*batch, memory, size))
+        self.changes = inner.zeros((*batch, memory, size))
+        self.inverse_triangle = np.zeros((*batch, memory, memory), order="F")
         self.curvatures = np.zeros((*batch, memory), order="F")
         self._whole_from = memory if batch or size > 250 else 0  # on small matrices, slicing costs more than zeros
         self.count = 0
@@ -37,8 +43,9 @@ class InverseHessian:
         self.seed: Vector | None = None  # the estimate before any step: identity, a diagonal or a matrix
 
     def forget(self) -> None:
-        self.count = 0
-        self.inverse_triangle[...] = 0
+        if self.count:
+            self.count = 0
+            self.inverse_triangle[...] = 0
 
     def seeded(self, v: Vector) -> Vector:
         if self.seed is None:
@@ -60,13 +67,21 @@ class InverseHessian:
         """The quasi-Newton step: minus this matrix times `gradient`."""
         if not self.count:
             return -self.factor * self.seeded(gradient)
-        vectors, (steps, changes, inverse, curvatures) = self.vectors, self._filled()
+        if self._inner is self.vectors:
+            return self._step(gradient, self._inner)
+        return self.vectors.array(self._step(self._inner.array(gradient), self._inner))
+
+    def on(self, basis: Array) -> Array:
+        """This matrix over its factor, between the rows of `basis`."""
+        return self._step(basis, Vectors()) @ basis.T / -self.factor
+
+    def _step(self, gradient: Vector, vectors: Vectors) -> Vector:
+        steps, changes, inverse, curvatures = self._filled()
         matvec, vecmat, host, array = vectors.matvec, vectors.vecmat, vectors.host, vectors.array
         first = matvec(inverse, host(matvec(steps, gradient)))
         result = vecmat(array(first), changes)
         result -= gradient
-        result = self.seeded(result)
-        result *= self.factor
+        result = vectors.scaled(self.factor, result if self.seed is None else array(self.seeded(result)))
         first *= curvatures
         first += host(matvec(changes, result))
         result -= vecmat(array(vecmat(first, inverse)), steps)
@@ -77,24 +92,43 @@ class InverseHessian:
 
         That is the pair which an exact line search would have given, and it costs no evaluation.
         """
-        dot, last_step, last_change = self.vectors.dot, self.steps[..., last, :], self.changes[..., last, :]
+        vectors, last_step, last_change = self._inner, self.steps[..., last, :], self.changes[..., last, :]
         last_curvature = self.last_curvature
-        forward, backward = dot(step, last_change) / last_curvature, dot(change, last_step) / last_curvature
+        forward, backward = (
+            vectors.dot(step, last_change) / last_curvature,
+            vectors.dot(change, last_step) / last_curvature,
+        )
         share = last_curvature / curvature
         overlap = forward * backward * share
         fits = ((forward - backward) ** 2 * share < _MOST_ASYMMETRY**2) & (overlap > 0) & (overlap < 0.999)
         if fits is False:
             return step, change, curvature
-        step -= forward * fits * last_step
-        change -= backward * fits * last_change
+        step = vectors.added(last_step, step, self.size, -forward * fits)
+        change = vectors.added(last_change, change, self.size, -backward * fits)
         return step, change, curvature * (1 - overlap * fits)
+
+    def _narrowed(self, step: Vector, change: Vector, curvature: float) -> tuple[Vector, Vector]:
+        """The pair in single precision, unless it shows that to be too coarse: then all pairs turn double for good."""
+        inner = self._inner
+        pair = inner.array(step), inner.array(change)
+        squares = [inner.dot(vector, vector) for vector in pair]
+        if _SINGLE_RANGE[0] < min(*squares, curvature) and max(squares) < _SINGLE_RANGE[1]:
+            self._softest = min(self._softest, curvature / squares[0])
+            self._stiffest = max(self._stiffest, squares[1] / curvature)
+            if self._stiffest < _SINGLE_CONDITION * self._softest:
+                return pair
+        self._inner = self.vectors
+        self.steps, self.changes = self.vectors.array(self.steps), self.vectors.array(self.changes)
+        return step, change
 
     def update(self, step: Vector, change: Vector, curvature: Any) -> None:
         """Remember a pair whose `curvature`, step · change, is positive. In a batch, a zero pair is skipped.
 
         The two vectors may be overwritten.
         """
-        vectors, place = self.vectors, self.count % self.memory
+        if self._inner is not self.vectors:
+            step, change = self._narrowed(step, change, curvature)
+        vectors, place = self._inner, self.count % self.memory
         if self.count:
             step, change, curvature = self._conjugated(step, change, curvature, place - 1)
         self.count += 1
@@ -105,7 +139,7 @@ class InverseHessian:
             inverse[..., place, :] = 0
         column = vectors.matvec(inverse, vectors.host(vectors.matvec(steps, change)))
         column[..., place] = -1
-        np.divide(column, -curvature, out=inverse[..., place])
+        inverse[..., place] = vectors.scaled(-1 / curvature, column)
         self.last_curvature = curvature
         self.curvatures[..., place : place + 1] = curvature
         self._fit_factor(change)

@@ -1,5 +1,6 @@
 """The decisions of a Wolfe line search, for one start or a batch."""
 
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,11 @@ class Trial(NamedTuple):
 
 def is_low_enough(trial: Trial, first_slope: Any, noise: Any) -> Any:
     """Armijo's test. Where noise hides the decrease, slopes stand in for values (Hager and Zhang)."""
-    decreased = trial.change <= _DECREASE * trial.length * first_slope
-    hidden = (abs(trial.change) <= 10 * noise) & (trial.change <= noise) & (trial.slope <= -0.8 * first_slope)
-    return (decreased | hidden) & (abs(trial.slope) < np.inf) & (trial.change > -np.inf)
+    length, change, slope = trial
+    low = change <= _DECREASE * length * first_slope
+    if low is not True:
+        low = low | ((abs(change) <= 10 * noise) & (change <= noise) & (slope <= -0.8 * first_slope))
+    return low & (abs(slope) < inf) & (change > -inf)
 
 
 def is_far_enough(trial: Trial, first_slope: Any) -> Any:
@@ -54,7 +57,7 @@ def between(short: Trial, long: Trial, failures: Any) -> Any:
     cubic = 1 - (far + root - bend) / (far - near + 2 * root)
     parabola = -near / (2 * (rise - near))
     # Against a steep wall the cubic stays too far out and the parabola too close in.
-    share = _where(cubic < parabola, cubic, _where(abs(cubic) < np.inf, (cubic + parabola) / 2, parabola))
-    share = _where((abs(rise) < np.inf) & (share > 0), share, 0.3 / failures)
+    share = _where(cubic < parabola, cubic, _where(abs(cubic) < inf, (cubic + parabola) / 2, parabola))
+    share = _where((abs(rise) < inf) & (share > 0), share, 0.3 / failures)
     closest = _where(short.length > 0, 0.1, 0.1**failures)
     return short.length + width * _where(share < closest, closest, _where(share > 0.7, 0.7, share))

@@ -179,7 +179,8 @@ class Objective:
 
     def noise(self, f: float) -> float:
         """A change of the value `f` that noise cannot explain is larger than this."""
-        return 4 * max(self.f_noise, self.precision * abs(f))
+        rounding = self.precision * abs(f)
+        return 4 * (rounding if rounding > self.f_noise else self.f_noise)
 
     def inward(self, x: Vector, step: Vector) -> Vector:
         """`step`, cut to `max_step`, with the entries turned round or shortened that would leave the box."""

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .layout import Layout, to_numpy
-from .vectors import Array, Vector, Vectors
+from .vectors import Array, Vector, host_vectors
 
 Operator: TypeAlias = Callable[[Vector], Vector]
 
@@ -15,7 +15,6 @@ Operator: TypeAlias = Callable[[Vector], Vector]
 class Source(ABC):
     """A function of the variables in `layout`. Derivatives that it lacks come from differences."""
 
-    vectors = Vectors()
     has_gradient = True
     fused = True  # the value comes with the gradient at no extra cost
     has_products = False
@@ -24,7 +23,7 @@ class Source(ABC):
     writable = False  # the caller may overwrite a gradient
 
     def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+        self.layout, self.vectors = layout, host_vectors(layout.size)
 
     @abstractmethod
     def start(self) -> Vector:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import blas
 
 # A flat NumPy array, torch tensor or JAX array. The solver uses only what the three spell alike.
 Vector: TypeAlias = Any
@@ -12,7 +13,7 @@ Array: TypeAlias = NDArray[Any]
 
 # Below this size a call into torch or JAX costs more than the arithmetic, so the solver works in NumPy.
 ON_DEVICE_FROM = 20_000
-_SHORT = 20_000
+_LONG, _VERY_LONG = 2_000, 8_000
 
 
 class Vectors:
@@ -32,6 +33,16 @@ class Vectors:
 
     def vecmat(self, vector: Vector, matrix: Vector) -> Vector:
         return vector.dot(matrix)
+
+    def scaled(self, factor: Any, vector: Vector) -> Vector:
+        """`factor` times `vector`, which may be overwritten."""
+        vector *= factor
+        return vector
+
+    def added(self, vector: Vector, total: Vector, size: int, factor: Any) -> Vector:
+        """`factor` times `vector` plus `total`, which may be overwritten. Both have this `size`."""
+        total += factor * vector
+        return total
 
     def array(self, values: Any) -> Vector:
         return np.asarray(values, dtype=float)
@@ -65,6 +76,31 @@ class Vectors:
         return self.array(draw)
 
 
+class ShortVectors(Vectors):
+    """On a short vector the call costs more than the arithmetic, and a call of BLAS a third as much as one of NumPy.
+
+    Long ones stay with NumPy's own BLAS, whose threads would fight with SciPy's.
+    """
+
+    dot, scaled, added = blas.ddot, blas.dscal, blas.daxpy
+    matvec = vecmat = staticmethod(np.ndarray.dot)  # type: ignore[assignment]
+    host = staticmethod(np.asarray)  # type: ignore[assignment]
+
+
+class SingleVectors(Vectors):
+    """float32 NumPy vectors, which pass through the cache twice as fast."""
+
+    def array(self, values: Any) -> Vector:
+        return np.asarray(values, dtype=np.float32)
+
+    def zeros(self, shape: tuple[int, ...]) -> Vector:
+        return np.zeros(shape, np.float32)
+
+
+def host_vectors(size: int) -> Vectors:
+    return ShortVectors() if size < _LONG else Vectors()
+
+
 def norm(vector: Vector) -> float:
     return float(vector.dot(vector)) ** 0.5
 
@@ -73,8 +109,8 @@ def largest(vector: Vector) -> float:
     """The largest entry in size; NaN if any entry is."""
     if not isinstance(vector, np.ndarray):
         return float(abs(vector).max())
-    if len(vector) > _SHORT:  # two reads cost less than a temporary
-        return max(float(vector.max()), -float(vector.min()))
+    if len(vector) > _VERY_LONG:  # two reads cost less than a temporary
+        return max(vector.item(vector.argmax()), -vector.item(vector.argmin()))
     sizes = abs(vector)
     return sizes.item(sizes.argmax())  # half the cost of max
 
