@@ -543,3 +543,23 @@ def test_a_stiff_float32_minimum_beside_quartic_variables_is_no_plateau(seed):
     x0 = torch.tensor(rng.normal(size=4)).float()
     result = minimize(lambda w: (matrix @ w**2 - 1e4 * matrix[:, 0]).square().sum(), x0)
     assert result.success and abs(float(result.x[0])) == pytest.approx(100, rel=1e-4)
+
+
+@pytest.mark.parametrize(("size", "highest"), [(300, 100), (300, 120), (3000, 95)])
+def test_a_start_high_on_a_wall_does_not_make_later_progress_look_like_a_stall(size, highest):
+    result = minimize(lambda x: ((np.exp(x) - x).sum(), np.exp(x) - 1), np.linspace(0, highest, size), jac=True)
+    assert result.success and abs(result.x).max() < 1e-4 and result.nfev < 10_000
+
+
+@pytest.mark.parametrize(("factor", "stiffness"), [(1, 1), (1e-50, 1), (1e50, 1), (1, 1e8)])
+def test_long_vectors_converge_beyond_the_range_and_digits_of_single_precision(factor, stiffness):
+    size = 2500
+    rng = np.random.default_rng(0)
+    target, curvatures = rng.normal(size=size), factor * rng.uniform(1, 4, size) * stiffness ** (np.arange(size) % 2)
+
+    def rotated_bowl(x):
+        modes = dct(x - target, norm="ortho")
+        return 0.5 * (curvatures * modes) @ modes, idct(curvatures * modes, norm="ortho")
+
+    result = minimize(rotated_bowl, np.zeros(size), jac=True)
+    assert result.success and result.x == pytest.approx(target, abs=1e-3) and result.nit < 400

@@ -28,6 +28,7 @@ _LOOK_PRODUCTS, _SYMMETRY_PRODUCTS = 6, 8
 _FIRST_SCALE_STEPS, _MILD_SCALE_STEPS = 25, 60
 _NEARLY_OVER = 1e-7  # the expected gain, as a share of the drop so far
 _DAMPING = 0.3
+_HIGHEST_WALL = 1e9  # times the value
 _DEEPEST_VALLEY = 1e-18  # as a share of the whole drop
 _ENDLESS_VALLEY = (
     "the objective keeps falling, ever so slightly, along a flat valley, so its minimum may lie at infinity. "
@@ -174,7 +175,10 @@ class Auto:
         # Damped as Levenberg would: far from a minimum, slight curvature is no reason for a long step.
         slope = largest(spectrum.residual * spectrum.scale)
         radius = self.objective.vectors.median(spectrum.hessian.lengths / spectrum.scale)
-        descent.restart(*spectrum.seed(floor=_DAMPING * slope / radius))
+        seed, factor = spectrum.seed(floor=_DAMPING * slope / radius)
+        if seed is not None and seed.ndim == 1:  # on a straight slope a variable has no curvature, whatever its unit
+            seed = seed / (1 + factor * seed * abs(spectrum.residual) / spectrum.hessian.lengths)
+        descent.restart(seed, factor)
         self._note_units(spectrum.scale)
         length = largest(descent.aim()[0] / self.objective.lengths(descent.point.x))
         if length > 10:
@@ -201,8 +205,9 @@ class Auto:
     def _remedies_stall(self) -> bool:
         """Try the next of: measuring the noise, a metric from the Hessian, and none at all."""
         descent, objective, (f, grad_norm, remedies) = self.descent, self.objective, self.stall
-        fall = f - descent.point.f
-        if fall > 10 * objective.noise(f) + 0.01 * GAIN_SHARE * self.legs.drop or descent.grad_norm < grad_norm / 4:
+        # Beside the drop from a start high on a wall, every later fall would be nothing.
+        fall, drop = f - descent.point.f, min(self.legs.drop, _HIGHEST_WALL * abs(f))
+        if fall > 10 * objective.noise(f) + 0.01 * GAIN_SHARE * drop or descent.grad_norm < grad_norm / 4:
             self.stalls, remedies = self.stalls + 1, 0
         self.stall = Stall(descent.point.f, descent.grad_norm, remedies + 1)
         residual = self.setting.domain.residual(descent.point.x, descent.gradient)
