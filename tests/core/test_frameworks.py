@@ -72,7 +72,7 @@ def test_rounding_to_single_precision_does_not_leave_the_box(way):
 )
 def test_large_vectors_stay_in_their_framework(domain, way, dtype, monkeypatch):
     monkeypatch.setattr("unsaddle._objective.jax_source.shares_host_memory", lambda device: False)
-    monkeypatch.setattr("unsaddle._objective.vectors.ON_DEVICE_FROM", 2000)
+    monkeypatch.setattr("unsaddle._objective.jax_source._ON_CARD_FROM", 20_000)
     kinds, evaluate = set(), unsaddle._objective.Objective.evaluate
 
     def watched(self, x, below=np.inf):

@@ -20,7 +20,8 @@ LARGE = 60_000
 
 @pytest.fixture(autouse=True)
 def large_means_on_the_card(monkeypatch):
-    monkeypatch.setattr("unsaddle._objective.vectors.ON_DEVICE_FROM", 5000)  # for JAX, ten times as many
+    monkeypatch.setattr("unsaddle._objective.vectors.ON_DEVICE_FROM", 5000)
+    monkeypatch.setattr("unsaddle._objective.jax_source._ON_CARD_FROM", 50_000)
 
 
 @pytest.fixture(params=["torch-float32", "torch-float64", "jax-float32", "jax-float64"])

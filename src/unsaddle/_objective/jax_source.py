@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import vectors
 from .jax_program import Function, Program, Transform
 from .layout import Layout
 from .source import Operator, Source, scalar
 from .vectors import Array, Vector, Vectors
 
+# On a card each of the solver's own operations is compiled too, for seconds in all, so that pays only from this size.
+_ON_CARD_FROM = 200_000
 _NOT_TRACEABLE = (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError)
 # On an NVIDIA card, float32 products and convolutions keep only three digits by default.
 _without_tf32 = partial(jax.default_matmul_precision, "highest")
@@ -80,8 +81,7 @@ class JaxSource(Source):
         super().__init__(layout)
         self.dtype = np.float32 if all(layout.single_precision) else np.float64
         self._device = min(layout.leaves[0].devices(), key=lambda device: device.id)
-        # On a card each of the solver's own operations is compiled too, for seconds in all, so that pays only later.
-        if layout.size >= 10 * vectors.ON_DEVICE_FROM and not shares_host_memory(self._device):
+        if layout.size >= _ON_CARD_FROM and not shares_host_memory(self._device):
             self.vectors = JaxVectors(self.dtype, self._device)
         self.traced = True  # until the objective is found to branch on values in Python
         self._compiled: dict[Transform, Function] = {}

@@ -11,8 +11,9 @@ from scipy.linalg import blas
 Vector: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
 
-# Below this size a call into torch or JAX costs more than the arithmetic, so the solver works in NumPy.
-ON_DEVICE_FROM = 20_000
+# Below this size a call into torch costs more than the arithmetic, so the solver works in NumPy. Above it NumPy's BLAS
+# would start threads, which fight with torch's.
+ON_DEVICE_FROM = 10_000
 _LONG, _VERY_LONG = 2_000, 8_000
 
 
