@@ -21,6 +21,8 @@ _OVERSHADOWING, _MOST_OVERSHADOWED = 300.0, 3
 _UNFELT = 1e-18
 # The margin of a bound from differences, for the truncation error of the diagonal, which nothing measures.
 TRUNCATION = 1e-5
+ROUNDINGS = 8  # the error of an exact Hessian's entry, in units of the precision
+RESOLUTION = 3  # curvature below this many times the Hessian's error is unknown
 
 
 def equilibrate(matrix: Array, errors: Array) -> Array:
@@ -82,7 +84,7 @@ class DenseHessian:
             self._cap[idle] = lengths[idle] * np.delete(scale / lengths, idle).max()
             scale = np.minimum(scale, self._cap)
         # Asymmetry shows nothing of the diagonal's error.
-        unseen = 8 * hessian.objective.precision * math.sqrt(len(indices))
+        unseen = ROUNDINGS * objective.precision * math.sqrt(len(indices))
         if not hessian.exact:
             measured = hessian.noisy and hessian.relative_error > 0
             unseen = hessian.relative_error if measured else math.sqrt(objective.precision)
@@ -158,7 +160,7 @@ class DenseSpectrum(Spectrum):
         self.dimension = len(self.values)
         self.lowest = float(self.values[0]) if self.dimension else math.inf
         self.size = max(-self.lowest, float(self.values[-1])) if self.dimension else 0.0
-        self.resolution = 3 * self.error
+        self.resolution = RESOLUTION * self.error
         # Random errors mostly cancel along one direction, so under noise fainter curvature is worth a witness.
         self._least_negative = -self.error / 4 if self.hessian.noisy else -self.resolution
         self.flat = self.weak = self.values <= max(HTOL * self.size, self.resolution)

@@ -13,6 +13,7 @@ from .setting import Setting
 # Steps for differences of gradients are searched from the longest share of the variables' size downward.
 _LONGEST_SHARE, _SHORTEST_SHARE, _SHARE_RATIO = 3e-2, 1e-13, 5.0
 _MOST_SEARCHES = 2
+DIFFERENCE_STEP = 4  # times the share of error that it leaves, which balances rounding against truncation
 
 
 @dataclass
@@ -49,9 +50,11 @@ class Hessian:
         elif objective.differences:
             self.steps = np.maximum(objective.differences.steps, 1e-300)
         elif objective.offset:  # x is rounded more coarsely than its size suggests
-            self.steps = 4 * (objective.precision * self.lengths * (abs(self.point.x) + self.lengths)) ** 0.5
+            self.steps = (
+                DIFFERENCE_STEP * (objective.precision * self.lengths * (abs(self.point.x) + self.lengths)) ** 0.5
+            )
         else:
-            self.steps = 4 * math.sqrt(objective.precision) * self.lengths
+            self.steps = DIFFERENCE_STEP * math.sqrt(objective.precision) * self.lengths
 
     @property
     def careful(self) -> bool:

@@ -10,6 +10,9 @@ import numpy as np
 from .._objective import Array
 from .setting import GTOL, HTOL, NEGLIGIBLE_STEP
 
+# The gradient's noise and the Newton step's gain are estimates, so this many times as much is allowed for.
+NOISE_MARGIN = GAIN_MARGIN = 4
+
 
 def newton_step(values: Array, slopes: Array, weak: Array, resolution: Any, slope_noise: Any) -> tuple[Array, Any]:
     """The step to the model's stationary point and its gain, from the slopes that noise does not explain.
@@ -35,7 +38,7 @@ def is_negligible(step_share: Any, gain: Any, grad_norm: Any, noise: Any) -> Any
 
 def slope_noise(precision: float, size: Any, extent: Any, gradient_noise: Any, count: int) -> Any:
     """What noise, and the rounding of a point of length `extent`, may add to the slope along a unit vector."""
-    return (precision * size * extent + 4 * gradient_noise) / count**0.5
+    return (precision * size * extent + NOISE_MARGIN * gradient_noise) / count**0.5
 
 
 def shortest_trial(radius: Any, value_noise: Any, slope_noise: Any, size: Any, smoothed: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._descent import Descent
 from .._objective import Point, Vector, largest, norm
+from .model import GAIN_MARGIN
 from .setting import NEGLIGIBLE_STEP, Setting
 from .spectrum import LOOSEST_TOLERANCE, Spectrum
 
@@ -70,7 +71,7 @@ class Prober:
 
     @property
     def threshold(self) -> float:
-        return self.objective.noise(self.point.f) + 4 * self.gain
+        return self.objective.noise(self.point.f) + GAIN_MARGIN * self.gain
 
     def unit(self, direction: Vector) -> tuple[Vector, float]:
         """The feasible part of `direction`, scaled so that distance 1 is the variables' size, and how far it may go."""

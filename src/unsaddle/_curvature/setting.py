@@ -10,6 +10,10 @@ GTOL = 1e-5
 HTOL = 1e-4
 # A Newton step below this share of each variable's size is negligible.
 NEGLIGIBLE_STEP = 1e-4
+# Under a given `gtol`, a Newton step longer than this needs a probe of its own.
+CLOSE_STEP = 10 * NEGLIGIBLE_STEP
+# What a loose `gtol` leaves of the gradient bends directions that are softer than this share of the highest curvature.
+STIFF = 10 * HTOL
 # Whatever `gtol` allows, the curvature here says little about a minimum that is further off than this.
 LONG_STEP = 0.05
 

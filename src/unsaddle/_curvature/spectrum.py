@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .._objective import Array, Vector, largest, norm
 from .hessian import Hessian
-from .model import shortest_trial, slope_noise, values_agree
+from .model import NOISE_MARGIN, shortest_trial, slope_noise, values_agree
 from .setting import HTOL
 
 # Error above this share of the Hessian's norm is worth a search for better steps.
@@ -114,7 +114,7 @@ class Spectrum(ABC):
         if trial.g is None:
             return step, step * math.nan, False
         gradient = self.setting.gradient(trial)
-        noise = objective.noise(max(abs(f), abs(trial.f))) + 4 * norm(objective.g_noise * step)
+        noise = objective.noise(max(abs(f), abs(trial.f))) + NOISE_MARGIN * norm(objective.g_noise * step)
         agree = values_agree(trial.f - f, float(self.gradient @ step), float(gradient @ step), noise)
         return step, gradient - self.gradient, bool(agree)
 

@@ -5,7 +5,7 @@ from .certificate import Kind
 from .finding import Finding
 from .inquiry import Inquiry
 from .model import is_negligible
-from .setting import HTOL, LONG_STEP, NEGLIGIBLE_STEP
+from .setting import LONG_STEP, NEGLIGIBLE_STEP, STIFF
 
 
 def _is_stationary(inquiry: Inquiry) -> bool:
@@ -61,7 +61,7 @@ def too_loose(inquiry: Inquiry) -> Finding | None:
     course, spectrum = inquiry.course, inquiry.spectrum
     if inquiry.setting.gtol is None or not (course and spectrum.size > 0 and inquiry.would_polish()):
         return None
-    soft = spectrum.has_flat or spectrum.lowest < 10 * HTOL * spectrum.size or inquiry.step_share > LONG_STEP
+    soft = spectrum.has_flat or spectrum.lowest < STIFF * spectrum.size or inquiry.step_share > LONG_STEP
     gain = max(inquiry.newton.gain, norm(spectrum.residual * spectrum.unit_scale) ** 2 / 2)
     if soft and gain > 1e3 * course.allowed_gain:
         return inquiry.finding(Kind.NOT_STATIONARY, "soft directions need a smaller gradient")

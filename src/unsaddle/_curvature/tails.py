@@ -7,6 +7,7 @@ from .setting import NEGLIGIBLE_STEP
 
 # An objective that rises by this many times the least visible change does not level off.
 CLEAR_RISE = 1e6
+STRAIGHT = 1e-9  # the share of a way that projection may change by rounding; more means that the domain ends
 # Shares of the way back. They stop short of zero, where a scale-free objective is singular.
 _MOST_OF_THE_WAY, _NEARLY_ALL = 0.92, 0.999
 _HEIGHT_RATIO, _HALVINGS = 30.0, 20
@@ -130,4 +131,4 @@ def _is_long(prober: Prober, travel: Vector) -> bool:
 def _is_open(prober: Prober, step: Vector) -> bool:
     """Whether the domain leaves `step` straight. No minimum lies at infinity where the domain ends or bends."""
     straight = prober.point.x + step
-    return largest(prober.domain.project(straight) - straight) <= 1e-9 * largest(step)
+    return largest(prober.domain.project(straight) - straight) <= STRAIGHT * largest(step)

@@ -13,7 +13,7 @@ from .idle import wake
 from .infinity import far_along_a_valley, flat_tail, lost_precision, tail_of_a_slope
 from .inquiry import Doubt, Inquiry
 from .probes import FEW_VARIABLES, Outcome, Ray
-from .setting import NEGLIGIBLE_STEP
+from .setting import CLOSE_STEP
 from .spectrum import FEW_GENERIC, SHARP
 from .stationarity import still_moving, too_loose
 from .tails import levels_off
@@ -47,7 +47,7 @@ def _failed_model(inquiry: Inquiry) -> Finding | None:
     spectrum, loose = inquiry.spectrum, inquiry.setting.gtol is not None
     if not spectrum.dimension:
         return inquiry.fault()
-    close = inquiry.step_share <= 10 * NEGLIGIBLE_STEP or not loose
+    close = inquiry.step_share <= CLOSE_STEP or not loose
     trial = spectrum.try_model(inquiry.newton.step * close)
     if (not trial.curvature_holds or (loose and (trial.suspect is not None or trial.weak))) and inquiry.would_polish():
         return inquiry.finding(Kind.NOT_STATIONARY, _MODEL_FAILS)

@@ -20,7 +20,7 @@ from .._objective import Point, Vector, largest, ratio
 from .._result import Status
 from .leg import Legs, Pause
 from .run import Ending, Outcome, Run
-from .stopping import GAIN_SHARE
+from .stopping import ALLOWED_GAIN, GAIN_SHARE
 from .unbounded import unbounded
 
 _MOST_STALLS, _MOST_REFUSALS, _MOST_SLIDES, _MOST_VALLEYS, _MOST_PATIENCE = 40, 12, 60, 3, 200
@@ -239,13 +239,13 @@ class Auto:
         informed = pause is Pause.CONVERGED and descent.metric.count > 0  # the first step's length is a mere guess
         estimate = Newton(direction, -slope / 2) if informed and math.isfinite(slope) else None
         may_polish = not stalled and legs.strictness < 1e5 * legs.least_strictness
-        allowed_gain = 10 * GAIN_SHARE * legs.drop
+        allowed_gain = ALLOWED_GAIN * legs.drop
         course = Course(legs.origin.x, legs.drift, descent.metric, allowed_gain, estimate, stalled, may_polish)
         return self.examiner.examine(point, course, self.examiner.goes_dense(legs.steps))
 
     def _goes_on(self, finding: Finding, stalled: bool) -> bool:
         if finding.may_be_stranded:
-            finding.lower = retreat(self.setting, finding, self.legs.origin.x, 10 * GAIN_SHARE * self.legs.drop)
+            finding.lower = retreat(self.setting, finding, self.legs.origin.x, ALLOWED_GAIN * self.legs.drop)
         if finding.lower is not None:
             self._escape(finding)
             self.slides = self.slides + 1 if finding.kind is not Kind.SADDLE or finding.degenerate else 0
@@ -279,9 +279,7 @@ class Auto:
         if not (finding.degenerate and spectrum and gained):
             return False
         # Differences of values are too coarse to show the slope, but a value this near zero leaves room for one.
-        near_zero = (
-            0 < abs(finding.point.f) < 10 * GAIN_SHARE * self.legs.drop and spectrum.lowest < HTOL * spectrum.size
-        )
+        near_zero = 0 < abs(finding.point.f) < ALLOWED_GAIN * self.legs.drop and spectrum.lowest < HTOL * spectrum.size
         if not (spectrum.slopes_along_flat() or (near_zero and self.objective.differences and not self.valleys)):
             return False
         # Without a floor, a minimum such as that of x⁴ would be chased to the end of the float range.

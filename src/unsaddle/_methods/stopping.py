@@ -8,6 +8,8 @@ from .._curvature.setting import GTOL, NEGLIGIBLE_STEP
 
 # The gain that may be left, as a share of the gain so far.
 GAIN_SHARE = 1e-10
+# What a verdict allows of the same, with a margin.
+ALLOWED_GAIN = 10 * GAIN_SHARE
 # Long steps that gain nothing, before the descent is said to creep.
 CREEPING_STEPS = 12
 

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._curvature import Setting
-from .._curvature.dense import TRUNCATION, balanced
+from .._curvature.dense import RESOLUTION, ROUNDINGS, TRUNCATION, balanced
 from .._curvature.face import face_at
+from .._curvature.hessian import DIFFERENCE_STEP
 from .._curvature.model import (
+    GAIN_MARGIN,
+    NOISE_MARGIN,
     curvature_holds,
     is_negligible,
     may_level_off,
@@ -23,25 +26,14 @@ from .._curvature.model import (
     values_agree,
 )
 from .._curvature.scaling import UNIT_MISMATCH
-from .._curvature.setting import HTOL, NEGLIGIBLE_STEP
-from .._curvature.tails import CLEAR_RISE
-from .._methods.stopping import GAIN_SHARE
+from .._curvature.setting import CLOSE_STEP, HTOL, NEGLIGIBLE_STEP, STIFF
+from .._curvature.tails import CLEAR_RISE, STRAIGHT
+from .._methods.stopping import ALLOWED_GAIN
 from .._objective import Array
 from .rows import RowObjective, largest, places, take
 
-# The choices of the single-start verdict. With looser ones, a batch would certify what that verdict does not.
-_ALLOWED_GAIN = 10 * GAIN_SHARE  # of the whole descent: a margin over the share at which the descent stops
-_ROUNDINGS = 8  # the error of an exact Hessian's entry, in units of the precision
-_DIFFERENCE_STEP = 4  # times the share of error that it leaves, which balances rounding against truncation
-_RESOLUTION = 3  # curvature below this many times the Hessian's error is unknown
-_CLOSE_STEP = 10 * NEGLIGIBLE_STEP  # under a given gtol, a longer Newton step needs a probe of its own
-_STIFF = 10 * HTOL  # of the highest curvature: what a loose gtol leaves of the gradient bends softer directions
-_NOISE_MARGIN = 4  # the gradient's noise is an estimate, so this many times as much is allowed for
-_GAIN_MARGIN = 4  # so is the Newton step's gain
-_STRAIGHT = 1e-9  # the share of a way that projection may change by rounding; more means that the domain ends
-
-# What else makes a case clear. A point that fails only costs a single-start verdict, so these are strict.
-_CLEAR_CURVATURE = 10 * _RESOLUTION  # times the Hessian's error, so that no sharper Hessian could change its sign
+# What makes a case clear, beyond the single-start verdict's own tests. A point that fails only costs such a verdict.
+_CLEAR_CURVATURE = 10 * RESOLUTION  # times the Hessian's error, so that no sharper Hessian could change its sign
 _LEAST_RATIO = 1e-10  # of the lowest to the highest eigenvalue in the user's units; below it the lowest is rounding
 # The energy of a difference's step, as a share of the whole descent. A larger one may have passed over detail, as under
 # an offset. From values alone its truncation would also shift the point.
@@ -75,7 +67,7 @@ class ClearCases:
         self.lengths, self.noise = objective.lengths(point.x), objective.noise(point.f)
         self.gradient = self.domain.tangent(point.x, point.g)
         self.grad_norm = largest(self.domain.residual(point.x, self.gradient))
-        self.allowed_gain = _ALLOWED_GAIN * (origin.f - point.f)
+        self.allowed_gain = ALLOWED_GAIN * (origin.f - point.f)
         objective.g_noise = 0.0
         if objective.differences:
             objective.g_noise = self.noise / (objective.batch.difference_share * self.lengths)
@@ -116,10 +108,10 @@ class ClearCases:
         objective, (x, _, g) = self.objective, self.point
         # Differences need no further compilation, but in single precision they resolve little.
         raw = objective.hessians(x, self.starts) if objective.single else None
-        unseen = _ROUNDINGS * objective.precision * math.sqrt(objective.size)
+        unseen = ROUNDINGS * objective.precision * math.sqrt(objective.size)
         if raw is None:
             unseen = objective.batch.difference_share / 2 if objective.differences else math.sqrt(objective.precision)
-            raw = self._by_differences(_DIFFERENCE_STEP * unseen)
+            raw = self._by_differences(DIFFERENCE_STEP * unseen)
         if (bending := self.domain.bending(x, g)) is not None:
             np.einsum("bii->bi", raw)[:] += bending
         return raw, unseen
@@ -131,8 +123,8 @@ class ClearCases:
         raw[~self.finite[:, 0]] = 0.0
         self.matrix, scale, error, _ = balanced(raw)
         self.scale, self.error = scale, error[:, None] + unseen
-        self.resolution = _RESOLUTION * self.error
-        self.step_energy = (_DIFFERENCE_STEP * unseen * largest(self.lengths / scale)) ** 2
+        self.resolution = RESOLUTION * self.error
+        self.step_energy = (DIFFERENCE_STEP * unseen * largest(self.lengths / scale)) ** 2
         self.face = face_at(objective, self.point, self.gradient, lambda: scale)
         self.movable = 1.0 if self.face.movable is None else self.face.movable
         restricted, self.dimension = self._restricted(self.matrix * scale[:, None] * scale[..., None], scale)
@@ -190,7 +182,7 @@ class ClearCases:
         self.gain = gain[:, None] + self.face.gain
         share = largest((self._direction(self.newton) + self.face.step) / self.lengths)
         if self.gtol is not None:
-            return (self.grad_norm <= self.gtol) & (share <= _CLOSE_STEP) & (self.lowest > _STIFF * self.size)
+            return (self.grad_norm <= self.gtol) & (share <= CLOSE_STEP) & (self.lowest > STIFF * self.size)
         # A stall ends a run only where rounding explains it, in the value or in x.
         explained = ~self.stalled | (share < _STALL_ROUNDINGS * self.objective.precision)
         allowed = np.maximum(self.noise, self.allowed_gain * explained)
@@ -219,7 +211,7 @@ class ClearCases:
         taken, change = vectors.vecmat(step / self.scale, self.basis), self._slopes(gradient - self.gradient)
         holds = curvature_holds(self.values, planned, taken, change, self.slope_noise) | ~self.real
         first, last = vectors.dot(self.gradient, step), vectors.dot(gradient, step)
-        from_gradient = _NOISE_MARGIN * vectors.norm(objective.g_noise * step)
+        from_gradient = NOISE_MARGIN * vectors.norm(objective.g_noise * step)
         noise = objective.noise(np.maximum(abs(f), abs(trial.f))) + from_gradient
         agree = values_agree(trial.f - f, first, last, noise + _CORNER_MISMATCH * first * cornered)
         return holds.all(-1, keepdims=True) & agree & (~cornered | (trial.f - f > noise))
@@ -234,10 +226,10 @@ class ClearCases:
             )
             way = self.domain.feasible(x, way)
             doubtful = rises & slight & (self.dimension > 0) & (largest(way / self.lengths) > NEGLIGIBLE_STEP)
-            doubtful &= largest(self.domain.project(x + way) - x - way) <= _STRAIGHT * largest(way)
+            doubtful &= largest(self.domain.project(x + way) - x - way) <= STRAIGHT * largest(way)
             if doubtful.any():
                 rise = self._probe(way, doubtful, gradients=False).f - f
-                rises = rises & (~doubtful | (rise > CLEAR_RISE * (self.noise + _GAIN_MARGIN * self.gain)))
+                rises = rises & (~doubtful | (rise > CLEAR_RISE * (self.noise + GAIN_MARGIN * self.gain)))
         return rises
 
     def _in_user_units(self, wanted: Array) -> tuple[Array, Array]:
