@@ -563,3 +563,8 @@ def test_long_vectors_converge_beyond_the_range_and_digits_of_single_precision(f
 
     result = minimize(rotated_bowl, np.zeros(size), jac=True)
     assert result.success and result.x == pytest.approx(target, abs=1e-3) and result.nit < 400
+
+
+def test_a_very_deep_minimum_is_not_called_unbounded():
+    result = minimize(lambda x: -np.exp(x).sum(), [0.5, 0.7], bounds=(0, 300))
+    assert result.success and result.x.tolist() == [300, 300]

@@ -1,5 +1,7 @@
 """Far along a bent valley the floor is level to within rounding, whether or not it holds a minimum."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from jax.scipy.special import logsumexp
 
 import unsaddle
-from unsaddle import Status
+from unsaddle import Status, problems
 
 TIMES = np.linspace(0.25, 10, 40)
 HOURS = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 24])
@@ -108,3 +110,22 @@ def test_rounding_along_the_shift_of_a_softmax_is_no_tail():
 
     result = unsaddle.minimize(hidden_markov, np.float32([1, 0, 0, 1, -1, 1, 0, 0]), jac=True)
     assert result.success and result.x[4:6] == pytest.approx([0, 2], abs=0.2)
+
+
+def test_a_large_idle_variable_may_rest_on_its_bound():
+    result = unsaddle.minimize(lambda x: (x[0] - 1) ** 2, [0.0, 20.0], bounds=[(-5, 5), (20, 100)])
+    assert result.success and result.x == pytest.approx([1, 20])
+
+
+@pytest.mark.parametrize("offset", [300, 1e5])
+def test_a_cluster_far_from_the_origin_stays_where_it_is_and_keeps_its_shape(offset):
+    energy = problems.lennard_jones(13).value_and_grad
+    lattice = 1.1 * np.array(sorted(itertools.product(range(3), range(3), range(2)), key=sum))[:13]
+    x0 = (lattice + 0.05 * np.random.default_rng(2).normal(size=(13, 3))).ravel()
+
+    def as_printed(x):
+        return tuple(np.round(part, 8) for part in energy(x))
+
+    result = unsaddle.minimize(as_printed, x0 + offset, jac=True)
+    assert result.success and abs(result.x - offset - x0).max() < 3
+    assert unsaddle.classify(as_printed, result.x, jac=True).kind == "minimum"

@@ -5,17 +5,21 @@ Near the point such a floor is level to within rounding, and a straight probe on
 
 from typing import NamedTuple
 
+from .._descent import memory_for
 from .._objective import Point, Vector, largest, norm
-from .probes import Prober
+from .idle import idle_variables
+from .probes import FEW_VARIABLES, Prober
 from .spectrum import Spectrum
 
 _FAR, _ZERO = 10.0, 1e-12  # times a variable's first size
-_AHEAD, _JUST_BEHIND, _FIRST_LEFT, _STRIDE = 0.5, 0.25, 0.25, 8.0  # shares of the way, and a ratio of what is left
-_FEW_GRADIENTS, _MOST_GRADIENTS, _MEMORY = 15, 40, 12
-# As a share of the value: differences leave a descent this far above a floor.
-_FROM_VALUES = 1e-8
-# On a tail, the first height that shows behind is at most this many times the least that can.
-_TAIL_HEIGHT = 300.0
+_FLAT_SHARE = 0.2  # of a far variable's value, which must lie along flat directions
+_AHEAD, _JUST_BEHIND, _FIRST_LEFT = 0.5, 0.25, 0.25  # shares of the way
+_STRIDE = 8.0  # each step back leaves this many times less of the way
+_FEW_GRADIENTS, _MOST_GRADIENTS = 15, 40
+# How far above a floor a descent may end, as a share of the value: with a gradient, and with differences.
+_SHORTFALL, _SHORTFALL_FROM_VALUES = 1e-11, 1e-8
+# In units of that, or of the noise: the least height that counts, and the most at which a tail first shows behind.
+_LEAST_HEIGHT, _TAIL_HEIGHT = 3.0, 300.0
 
 
 class Profile(NamedTuple):
@@ -25,66 +29,90 @@ class Profile(NamedTuple):
 
 class Floor(NamedTuple):
     point: Point
-    height: float  # above the point, in units of the least that can show; zero if it does not
-    sure: bool  # a slow descent may have stopped short of the floor
+    height: float  # above the point, in the units above; zero if it does not count
+    sure: bool  # a long descent may have stopped short of the floor, or have left the valley
+
+    @property
+    def if_lower(self) -> Point | None:
+        in_valley = self.sure or len(self.point.x) <= FEW_VARIABLES
+        return self.point if in_valley and self.height < 0 else None
 
 
-def _long_flat_way(
-    prober: Prober, spectrum: Spectrum, origin: Vector, valley: Vector | None
-) -> tuple[Vector, Vector] | None:
-    """A flat direction that has made some variables large, as long as they are, and the variables' first sizes."""
-    objective, x, xp = prober.objective, prober.point.x, prober.objective.vectors.xp
-    least = objective.lengths(0 * x)
-    start = xp.where(abs(origin) < _ZERO * least, least, abs(origin))  # a start that is not zero shows its own unit
-    sizes = xp.minimum(start, least)
-    # A run may also have started far along the valley.
-    for far in (abs(x) > _FAR * start, abs(x) > _FAR * least):
-        if bool(far.any()):
-            way = spectrum.flat_part(x * far, valley)
-            shares = abs(way) / prober.lengths
-            leader = int((shares * far).argmax())
-            if abs(way[leader]) > 0.2 * abs(x[leader]) and norm(shares * far) > norm(shares) / 3:
-                way = way * float(x[leader] / way[leader])
-                # Nearly all the way back, a slight error would be larger than what is left.
-                return xp.where(abs(way - x) < 0.1 * abs(x), x, way), sizes
-    return None
+def _far_variables(spectrum: Spectrum, origin: Vector) -> tuple[Vector, float] | None:
+    """Those that have grown large from `origin`, or else were large and have no effect; and by what factor at most."""
+    sizes, least = abs(spectrum.point.x), spectrum.objective.lengths(0 * origin)
+    # A start that is not zero shows its own unit.
+    start = spectrum.vectors.xp.where(abs(origin) < _ZERO * least, least, abs(origin))
+    if not bool((far := sizes > _FAR * start).any()):
+        if not largest(sizes / least) > _FAR or (idle := idle_variables(spectrum)) is None:
+            return None
+        far = idle & (sizes > _FAR * least)
+    return (far, largest(sizes * far / start.clip(max=least))) if bool(far.any()) else None
+
+
+def _flat_way(prober: Prober, spectrum: Spectrum, far: Vector, valley: Vector | None) -> Vector | None:
+    """The flat direction that has made the `far` variables large, as long as they are; None if none has."""
+    x = prober.point.x
+    way = spectrum.flat_part(x * far, valley)
+    shares = abs(way) / prober.lengths
+    leader = int((shares * far).argmax())
+    if not (abs(way[leader]) > _FLAT_SHARE * abs(x[leader]) and 3 * norm(shares * far) > norm(shares)):
+        return None
+    way = way * float(x[leader] / way[leader])
+    if not prober.domain.reach(way) > 2:
+        return None
+    # Nearly all the way back, a slight error would be larger than what is left. So aim at zero, if that is as flat.
+    aimed = prober.objective.vectors.xp.where(abs(way - x) < 0.01 * abs(x), x, way)
+    return aimed if prober.rise(aimed, 0.1) <= 2 * abs(prober.rise(way, 0.1)) + prober.threshold else way
 
 
 def _floor(prober: Prober, spectrum: Spectrum, step: Vector) -> Floor | None:
-    """Descend the wall from a `step` away; None if the objective is not finite there."""
-    if (descent := prober.descent_beside(prober.at(step, 1.0), spectrum, _MEMORY)) is None:
+    """Descend the wall from a `step` away; None if the domain or the objective ends before that."""
+    objective, (x, f, _), start = prober.objective, prober.point, prober.at(step, 1.0)
+    if not norm(start.x - x) > norm(step) / 2:
         return None
-    objective, f = prober.objective, prober.point.f
-    level = max(prober.threshold, _FROM_VALUES * abs(f) * bool(objective.differences), 1e-300)
-    height = wall = (descent.point.f - f) / level
-    first, settled = objective.njev, False
-    while height > -_TAIL_HEIGHT and not settled and objective.njev < first + _MOST_GRADIENTS:
-        before, moved = height, abs(height) > 1 and prober.advance(descent)
-        height = (descent.point.f - f) / level
-        settled = not moved or max(before - height, -descent.aim()[1] / level) < max(0.01 * abs(height), 0.5)
+    if (descent := prober.descent_beside(start, spectrum, min(12, memory_for(len(x))))) is None:
+        return None
+    unit = max(prober.threshold, (_SHORTFALL_FROM_VALUES if objective.differences else _SHORTFALL) * abs(f), 1e-300)
+    height = wall = (descent.point.f - f) / unit
+    first = objective.njev
+    while abs(height) > 1 and height > -_TAIL_HEIGHT and objective.njev < first + _MOST_GRADIENTS:
+        if not prober.advance(descent):
+            break
+        before, height = height, (descent.point.f - f) / unit
+        if max(before - height, -descent.aim()[1] / unit) < max(0.01 * abs(height), 0.5):  # little is left to gain
+            break
     sure = objective.njev <= first + _FEW_GRADIENTS or height > wall / 2
-    shows = abs(height) > 3 and prober.differs_clearly(descent.point)
-    return Floor(descent.point, height * shows, sure)
+    counts = abs(height) > _LEAST_HEIGHT and prober.differs_clearly(descent.point)
+    return Floor(descent.point, height if counts else 0.0, sure)
+
+
+def _look_back(prober: Prober, spectrum: Spectrum, way: Vector, growth: float) -> Profile:
+    """The first floor that is not level, on a `way` along which variables have grown by this factor."""
+    left = _FIRST_LEFT
+    while _STRIDE * left * growth > 1 and (floor := _floor(prober, spectrum, (left - 1) * way)):
+        if floor.height:
+            return Profile(floor.if_lower, floor.sure and 0 < floor.height < _TAIL_HEIGHT)
+        left /= _STRIDE
+        del floor
+    return Profile()
 
 
 def profile(prober: Prober, spectrum: Spectrum, origin: Vector, valley: Vector | None) -> Profile:
     """What the floor shows along a flat way that has led far from `origin`, if there is one."""
-    if (found := _long_flat_way(prober, spectrum, origin, valley)) is None:
+    if (found := _far_variables(spectrum, origin)) is None:
         return Profile()
-    way, sizes = found
-    if not prober.domain.reach(way) > 2 or (ahead := _floor(prober, spectrum, _AHEAD * way)) is None:
+    far, growth = found
+    if (way := _flat_way(prober, spectrum, far, valley)) is None:
         return Profile()
+    if (ahead := _floor(prober, spectrum, _AHEAD * way)) is None:
+        return Profile(_look_back(prober, spectrum, way, growth).lower)  # no minimum lies at infinity past an edge
     if ahead.height < 0:
-        return Profile(ahead.point)
-    slid_back = largest((ahead.point.x - prober.point.x) / (abs(way) + sizes)) < _AHEAD / 4
-    if ahead.height > 0 or slid_back:
-        behind = _floor(prober, spectrum, -_JUST_BEHIND * way)
-        return Profile(behind.point if behind and behind.height < 0 else None)
-    left = _FIRST_LEFT
-    while left * largest(way / sizes) > 1 / _STRIDE and (behind := _floor(prober, spectrum, (left - 1) * way)):
-        if behind.height < 0:
-            return Profile(behind.point)
-        if behind.height > 0:
-            return Profile(None, behind.sure and behind.height < _TAIL_HEIGHT)
-        left /= _STRIDE
-    return Profile()
+        return Profile(ahead.if_lower)
+    gone = norm((ahead.point.x - prober.point.x) * far / prober.lengths) / norm(way * far / prober.lengths)
+    is_level = ahead.height == 0 and gone > _AHEAD / 2
+    del ahead  # and with it two vectors
+    if is_level:
+        return _look_back(prober, spectrum, way, growth)
+    behind = _floor(prober, spectrum, -_JUST_BEHIND * way)
+    return Profile(behind.if_lower if behind else None)

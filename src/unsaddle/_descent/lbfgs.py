@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._objective import Array, SingleVectors, Vector, Vectors
+from .._objective import Array, Vector, Vectors
 
 # The usual factor suits the stiff directions, which the pairs soon cover; the rest is better served by a larger one.
 _BOLDNESS = 1.3
@@ -30,7 +30,7 @@ class InverseHessian:
     def __init__(self, vectors: Vectors, size: int, memory: int, batch: tuple[int, ...] = ()) -> None:
         self.vectors, self.size, self.memory = vectors, size, memory
         # Reading long pairs takes most of a step, so they are kept in single precision while that is enough.
-        self._inner = inner = SingleVectors() if type(vectors) is Vectors else vectors
+        self._inner = inner = vectors.coarse()
         self._softest, self._stiffest = math.inf, 0.0
         self.steps = inner.zeros((*batch, memory, size))
         self.changes = inner.zeros((*batch, memory, size))

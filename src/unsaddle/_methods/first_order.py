@@ -70,7 +70,7 @@ class FirstOrder(Walk):
     def _after(self, pause: Pause) -> Outcome | None:
         if pause is Pause.BLOWN:
             self._settle()
-            check_bounded(self.objective, self.origin, self.run.point)
+            check_bounded(self.objective, self.origin, self.run.point, deepest=1e100)  # a squared slope overflows first
             raise self._diverged()
         if pause is Pause.RETURNS:
             assert isinstance(self.walker, Perturbed)

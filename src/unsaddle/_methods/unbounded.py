@@ -6,7 +6,7 @@ from .._result import Status
 from .run import Ending
 
 # Multiples of the first value and of the variables' first size.
-_DEEPEST, _DEEPEST_SINGLE, _FARTHEST = 1e120, 1e30, 1e20
+_DEEPEST, _DEEPEST_SINGLE, _FARTHEST = 1e200, 1e30, 1e20
 _FIRST_STRETCH = 1e-3  # as a share of the way
 
 
@@ -15,10 +15,10 @@ def unbounded(value: float) -> Ending:
     return Ending(Status.UNBOUNDED, f"{message}. Check its sign, or add bounds")
 
 
-def check_bounded(objective: Objective, origin: Point, point: Point) -> None:
+def check_bounded(objective: Objective, origin: Point, point: Point, deepest: float = _DEEPEST) -> None:
     """End a run that has fallen without limit from `origin`, or has levelled off on its way to infinity."""
     x, f, _ = point
-    if f < -(_DEEPEST_SINGLE if objective.single else _DEEPEST) * max(1.0, abs(origin.f)):
+    if f < -(_DEEPEST_SINGLE if objective.single else deepest) * max(1.0, abs(origin.f)):
         raise unbounded(f)
     size, drop = largest(x), origin.f - f
     if drop > 0 and size > _FARTHEST and size > _FARTHEST * largest(objective.lengths(origin.x)):

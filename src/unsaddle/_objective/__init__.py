@@ -7,7 +7,7 @@ from .layout import Layout
 from .numpy_source import NumpySource
 from .objective import BudgetSpent, Objective, Point
 from .source import Operator, Source
-from .vectors import Array, SingleVectors, Vector, Vectors, largest, norm, ratio
+from .vectors import Array, Vector, Vectors, largest, norm, ratio
 
 __all__ = [
     "Array",
@@ -16,7 +16,6 @@ __all__ = [
     "Objective",
     "Operator",
     "Point",
-    "SingleVectors",
     "Source",
     "Vector",
     "Vectors",

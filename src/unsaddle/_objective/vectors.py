@@ -41,7 +41,7 @@ class Vectors:
         return vector
 
     def added(self, vector: Vector, total: Vector, size: int, factor: Any) -> Vector:
-        """`factor` times `vector` plus `total`, which may be overwritten. Both have this `size`."""
+        """`total` plus `factor` times `vector`, perhaps in place. The arguments are those of BLAS's axpy."""
         total += factor * vector
         return total
 
@@ -57,6 +57,10 @@ class Vectors:
     def with_row(self, matrix: Vector, index: int, row: Vector) -> Vector:
         matrix[..., index, :] = row
         return matrix
+
+    def coarse(self) -> "Vectors":
+        """The vectors to use where a few digits are enough."""
+        return self
 
     def single_precision(self, vector: Vector) -> Vector:
         return vector.astype(np.float32)
@@ -98,8 +102,15 @@ class SingleVectors(Vectors):
         return np.zeros(shape, np.float32)
 
 
+class LongVectors(Vectors):
+    """On a long vector, reading it costs more than the arithmetic."""
+
+    def coarse(self) -> Vectors:
+        return SingleVectors()
+
+
 def host_vectors(size: int) -> Vectors:
-    return ShortVectors() if size < _LONG else Vectors()
+    return ShortVectors() if size < _LONG else LongVectors()
 
 
 def norm(vector: Vector) -> float:
