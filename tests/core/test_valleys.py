@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 from jax.scipy.special import logsumexp
+from scipy.special import expit
 
 import unsaddle
 from unsaddle import Status, problems
@@ -129,3 +131,65 @@ def test_a_cluster_far_from_the_origin_stays_where_it_is_and_keeps_its_shape(off
     result = unsaddle.minimize(as_printed, x0 + offset, jac=True)
     assert result.success and abs(result.x - offset - x0).max() < 3
     assert unsaddle.classify(as_printed, result.x, jac=True).kind == "minimum"
+
+
+def rank_two_fit(seed, dtype):
+    """A tensor whose slices turn as a complex pair has rank 3, and no best fit of rank 2 (de Silva and Lim 2008)."""
+    rng = np.random.default_rng(seed)
+    tensor = rng.normal(size=(2, 2, 2)).astype(dtype)
+
+    def misfit(p):
+        a, b, c = p.reshape(3, 2, 2)
+        error = np.einsum("ir,jr,kr->ijk", a, b, c) - tensor
+        paths = (("ijk,jr,kr->ir", b, c), ("ijk,ir,kr->jr", a, c), ("ijk,ir,jr->kr", a, b))
+        return (error * error).sum(), 2 * np.ravel([np.einsum(path, error, *others) for path, *others in paths])
+
+    has_best_fit = np.isrealobj(np.linalg.eigvals(np.linalg.solve(*tensor)))
+    return misfit, rng.normal(size=12).astype(dtype), has_best_fit
+
+
+@pytest.mark.parametrize(
+    ("seed", "dtype"), [*itertools.product(range(26), [np.float32]), (5, float), (12, float), (0, float)]
+)
+def test_components_that_diverge_and_cancel_are_no_minimum(seed, dtype):
+    misfit, x0, has_best_fit = rank_two_fit(seed, dtype)
+    result = unsaddle.minimize(misfit, x0, jac=True)
+    terms = np.linalg.norm(result.x.reshape(3, 2, 2), axis=1).prod(0)
+    assert not result.success if terms.max() > 40 else result.success and has_best_fit
+
+
+def test_many_starts_do_not_certify_components_that_diverge():
+    tensor = jnp.float32(np.random.default_rng(5).normal(size=(2, 2, 2)))
+    starts = jnp.float32(np.random.default_rng(0).normal(size=(6, 12)))
+    runs = unsaddle.multistart(
+        lambda p: ((jnp.einsum("ir,jr,kr->ijk", *p.reshape(3, 2, 2)) - tensor) ** 2).sum(), list(starts)
+    )
+    assert not runs.success.any()
+
+
+@pytest.mark.parametrize(("half_way", "has_minimum"), [(-3000.0, False), (3000.0, True)])
+def test_a_dose_response_has_a_minimum_only_if_its_plateau_is_finite(half_way, has_minimum):
+    def hill(p, dose):
+        return p[0] * expit(p[1] * (np.log(dose) - p[2]))
+
+    def misfit(p):
+        share = hill([1, *p[1:]], TIMES)
+        residual = 2 * (p[0] * share - data)
+        pull = residual * p[0] * share * (1 - share)
+        return residual @ residual / 4, np.array([residual @ share, pull @ (np.log(TIMES) - p[2]), -p[1] * pull.sum()])
+
+    data = TIMES**0.7 / (1 + TIMES**0.7 / half_way)
+    result = unsaddle.minimize(misfit, [5.0, 1, 1], jac=True)
+    assert result.success == has_minimum and (result.x[0] == pytest.approx(3000, rel=1e-3)) == has_minimum
+
+
+@pytest.mark.parametrize("seed", [4, 8, 17, 18])
+def test_a_float32_dispersion_does_not_settle_in_a_well_of_its_rounding(seed):
+    counts = torch.tensor(np.random.default_rng(seed).poisson(4, 200), dtype=torch.float32)
+
+    def negative_binomial(p):
+        mean, k = p.exp()
+        ways = torch.lgamma(counts + k) - torch.lgamma(k) - torch.lgamma(counts + 1)
+        return -(ways - k * torch.log1p(mean / k) + counts * torch.log(mean / (mean + k))).sum()
+
+    assert counts.var(correction=0) < counts.mean() and not unsaddle.minimize(negative_binomial, torch.zeros(2)).success

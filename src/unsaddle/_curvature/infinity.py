@@ -20,10 +20,15 @@ def _travel(inquiry: Inquiry) -> Vector:
     )
 
 
+def _soft_part(inquiry: Inquiry, way: Vector) -> Vector:
+    scale = inquiry.spectrum.scale
+    return way if isinstance(scale, float) else way * (scale / scale.max()) ** 2
+
+
 def _ways(inquiry: Inquiry) -> list[Vector]:
-    travel, scale = _travel(inquiry), inquiry.spectrum.scale
+    travel = _travel(inquiry)
     ways = [travel, inquiry.point.x] if inquiry.course else [travel]
-    return ways if isinstance(scale, float) else [*ways, travel * (scale / scale.max()) ** 2]
+    return ways if isinstance(inquiry.spectrum.scale, float) else [*ways, _soft_part(inquiry, travel)]
 
 
 def _is_slight(inquiry: Inquiry, way: Vector, allowed_gain: float) -> bool:
@@ -123,15 +128,20 @@ def _ran_away(inquiry: Inquiry, valley: Vector | None) -> bool:
 def lost_precision(inquiry: Inquiry) -> Finding | None:
     """Where terms cancel ever more, as when a dispersion runs to infinity, noise makes walls and wells of a tail."""
     objective, domain, (x, f, _) = inquiry.objective, inquiry.setting.domain, inquiry.point
-    if any(objective.declared) or not objective.f_noise > 1e4 * objective.precision * abs(f):
+    if any(objective.declared) or not objective.f_noise > 30 * objective.precision * abs(f):
         return None
     travel = _travel(inquiry)
     if not largest(travel / objective.lengths(x - travel)) > 5:
         return None
     if not any(_is_slight(inquiry, way, 0.0) for way in _ways(inquiry)):
         return None
-    for share, growth in ((0.5, 300.0), (0.25, 15.0)):  # more than any low power gives
-        behind = domain.project(x - travel * share * min(1.0, domain.reach(travel)))
-        if not 0 < growth * objective.scatter(behind, inquiry.setting.streams["noise"]) < objective.f_noise:
-            return None
-    return inquiry.finding(Kind.UNDECIDED, LOST_PRECISION)
+    way, rng = travel * min(1.0, domain.reach(travel)), inquiry.setting.streams["noise"]
+    here, quarter, half = (objective.scatter(domain.project(x - share * way), rng) for share in (0.0, 0.25, 0.5))
+    noise = max(here, objective.f_noise)
+    if not min(half, quarter) > 0 or noise < max(10 * half, 2.7 * quarter):  # as a low power gives
+        return None
+    # A growth that is not steep counts only where the noise rivals all that the last stretch has gained.
+    soft = _soft_part(inquiry, way)
+    if noise > max(300 * half, 15 * quarter) or inquiry.prober.rise(soft, -0.25) < 100 * noise:
+        return inquiry.finding(Kind.UNDECIDED, LOST_PRECISION)
+    return None

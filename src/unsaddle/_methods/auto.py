@@ -1,13 +1,15 @@
 """The default method: quasi-Newton descent, a search for negative curvature, an escape, until a verdict."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .._curvature import Course, Examiner, Finding, Kind
 from .._curvature.escape import leap, retreat
-from .._curvature.finding import LEVELS_OFF
+from .._curvature.finding import LEVELS_OFF, RAN_AWAY
 from .._curvature.invariance import require_invariance
 from .._curvature.offset import is_outsize
 from .._curvature.probes import Prober
@@ -21,6 +23,7 @@ from .._result import Status
 from .leg import Legs, Pause
 from .run import Ending, Outcome, Run
 from .stopping import ALLOWED_GAIN, GAIN_SHARE
+from .trail import Fate
 from .unbounded import unbounded
 
 _MOST_STALLS, _MOST_REFUSALS, _MOST_SLIDES, _MOST_VALLEYS, _MOST_PATIENCE = 40, 12, 60, 3, 200
@@ -28,6 +31,7 @@ _LOOK_PRODUCTS, _SYMMETRY_PRODUCTS = 6, 8
 _FIRST_SCALE_STEPS, _MILD_SCALE_STEPS = 25, 60
 _NEARLY_OVER = 1e-7  # the expected gain, as a share of the drop so far
 _DAMPING = 0.3
+_MOST_OUTINGS, _SCOUT_STEPS = 2, 1000
 _HIGHEST_WALL = 1e9  # times the value
 _DEEPEST_VALLEY = 1e-18  # as a share of the whole drop
 _ENDLESS_VALLEY = (
@@ -58,7 +62,7 @@ class Auto:
         self.legs.maybe_symmetric = self.examiner.size > 3 and not self.objective.source.has_matrix
         if self.examiner.goes_dense(0):  # a few variables converge so fast that another digit is nearly free
             self.legs.finesse = 100.0
-        self.stalls = self.refusals = self.slides = self.valleys = 0
+        self.stalls = self.refusals = self.slides = self.valleys = self.outings = 0
         self.valley_value = math.inf  # where the last valley was entered
         self.stall = Stall()
         self._use_cheap_gradients()
@@ -72,8 +76,18 @@ class Auto:
                 self.descent.metric.update(step, change, curvature)
 
     def solve(self) -> Outcome:
-        if not self.run.nit and (self._finds_offset() or self._has_outsize_slopes()):
+        if not self.run.nit and self.examiner.size and (self._finds_offset() or self._has_outsize_slopes()):
             self._learn_units()
+        while True:
+            pause, spent = self._settle(), self.objective.evaluations
+            stalled = pause is Pause.STALLED or self.refusals > _MOST_REFUSALS
+            finding = self._examine(pause, stalled)
+            if finding is not None and not self._goes_on(finding, stalled):
+                return self.run.conclude(finding, spent)
+            del finding  # and with it its Lanczos basis
+
+    def _settle(self) -> Pause:
+        """Descend until nothing is left to try but a verdict."""
         while True:
             pause = self.legs.descend()
             if pause is Pause.SYMMETRIC:
@@ -81,12 +95,7 @@ class Auto:
             elif pause is Pause.SLOW:
                 self._speed_up()
             elif self._worth_a_verdict(pause):
-                spent = self.objective.evaluations
-                stalled = pause is Pause.STALLED or self.refusals > _MOST_REFUSALS
-                finding = self._examine(pause, stalled)
-                if finding is not None and not self._goes_on(finding, stalled):
-                    return self.run.conclude(finding, spent)
-                del finding  # and with it its Lanczos basis
+                return pause
 
     def _use_cheap_gradients(self) -> None:
         if self.objective.differences:
@@ -253,7 +262,7 @@ class Auto:
                 raise Ending(Status.UNDECIDED, _ENDLESS_VALLEY)
             return True
         if finding.kind is not Kind.NOT_STATIONARY:
-            return self._follows_valley(finding)
+            return self._follows_valley(finding) or self._lies_further_out(finding)
         if stalled:
             finding.message += ", but no step makes progress. The objective may be too noisy or too badly conditioned"
             return False
@@ -287,6 +296,36 @@ class Auto:
         self.valleys, self.valley_value, self.stall = self.valleys + 1, finding.point.f, Stall()
         self.descent.move_to(finding.point)
         return True
+
+    def _lies_further_out(self, finding: Finding) -> bool:
+        """Go on if the ground beyond a flat minimum is lower. The run is undecided if that cannot be told."""
+        if not (finding.kind is Kind.MINIMUM and finding.degenerate and finding.spectrum):
+            return False
+        fate, end = self.legs.trail.look_further(finding.spectrum, self._scout, is_large=self.examiner.is_large)
+        if fate is Fate.UNCLEAR or (fate is Fate.LEVEL and self.outings):  # a floor that has fallen is no symmetry
+            raise Ending(Status.UNDECIDED, RAN_AWAY)
+        if fate is not Fate.LOWER:
+            return False
+        finding.lower, self.outings = end, self.outings + 1
+        self._escape(finding)
+        if self.outings > _MOST_OUTINGS:
+            raise Ending(Status.UNDECIDED, _ENDLESS_VALLEY)
+        return True
+
+    def _scout(self, start: Vector, gain: float, value: float) -> Point | None:
+        """The end of a descent that is no part of the run, and resolves a small share of a `gain` above `value`."""
+        first_value, point = self.objective.first_value, self.objective.evaluate(start)
+        if point.g is None or not math.isfinite(point.f + largest(point.g)):
+            return None
+        run = Run(replace(self.setting, gtol=None), point, _SCOUT_STEPS)
+        with suppress(Ending):
+            scout = Auto(run)
+            self.objective.first_value, scout.legs.maybe_symmetric = first_value, False
+            scout.legs.reference = value + 1e-4 * gain / GAIN_SHARE
+            scout._look()
+            while scout._settle() is Pause.CREEPING:
+                pass
+        return run.point
 
     def _escape(self, finding: Finding) -> None:
         run, legs, descent, lower, spectrum = self.run, self.legs, self.descent, finding.lower, finding.spectrum

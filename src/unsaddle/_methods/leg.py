@@ -8,6 +8,7 @@ from .._descent import Descent
 from .._objective import Point, Vector, largest
 from .run import Run
 from .stopping import CREEPING_STEPS, gains_little, gradient_goal, is_idle, makes_progress, moves_little
+from .trail import Trail
 from .unbounded import check_bounded
 
 # A symmetric start is looked at once its gradient has fallen to this share of its peak.
@@ -41,7 +42,7 @@ class Legs:
         self._last_progress = (math.inf, math.inf, 0)  # value, gradient, step
 
     def begin_at(self, origin: Point, peak: float) -> None:
-        self.origin = origin
+        self.origin, self.trail = origin, Trail(self.objective, origin)
         self.reference = origin.f  # what is left to gain is judged beside the drop from this value
         self._note_peak(peak)
 
@@ -101,6 +102,7 @@ class Legs:
             run.advance(descent.point)
             if run.nit % 16 == 0:
                 check_bounded(self.objective, self.origin, descent.point)
+                self.trail.note(descent.point)
 
     def _share(self, step: Vector) -> float:
         return largest(step / self.objective.lengths(self.descent.point.x))
