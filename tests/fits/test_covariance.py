@@ -2,12 +2,14 @@
 
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.scipy.special import gammaln
 from scipy.special import logsumexp
 
 import unsaddle
@@ -267,3 +269,18 @@ def test_loadings_that_may_rotate_have_no_standard_errors_from_values_alone(seed
     fit = unsaddle.minimize(factor_analysis, start, bounds=bounds)
     errors = unsaddle.covariance(factor_analysis, fit.x, bounds=bounds).stderr
     assert np.isnan(errors[:12]).all() and np.isfinite(errors[12:][fit.x[12:] > 0.005]).all()
+
+
+@pytest.mark.parametrize("seed", [40, 56])
+def test_a_float32_error_is_right_or_missing_beside_a_soft_and_noisy_variable(seed):
+    def student(p, data):
+        freedom = jnp.exp(p[2])
+        constant = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - 0.5 * jnp.log(freedom * np.pi) - p[1]
+        return -(constant - (freedom + 1) / 2 * jnp.log1p(((data - p[0]) / jnp.exp(p[1])) ** 2 / freedom)).sum()
+
+    data = 3 + 2 * np.random.default_rng(seed).standard_t(15, 300)
+    keywords = {"fun": jax.jit(student), "jac": jax.jit(jax.grad(student)), "args": (np.float32(data),)}
+    fit = unsaddle.minimize(x0=np.float32([0, 0, 1]), **keywords)
+    errors = unsaddle.covariance(x=fit.x, **keywords).stderr
+    truth = np.sqrt(np.linalg.inv(jax.hessian(student)(fit.x.astype(float), data)).diagonal())
+    assert errors[0] == pytest.approx(truth[0], rel=0.03) and not (abs(errors / truth - 1) > 0.1).any()

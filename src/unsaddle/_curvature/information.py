@@ -7,6 +7,7 @@ A tiny eigenvalue may belong to a badly conditioned fit or to a flat direction. 
 own error, and if it stays the same while Newton steps take away what is left of the gradient.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from .setting import HTOL
 
 _LEVELS, _RATIO, _ORDER = 16, 2.5, 4  # of the extrapolation
 _ENOUGH = 1e-9
+_UNRESOLVED_SHARE = 0.05  # of a variance
 _NEWTON_STEPS = 6
 # A cheap matrix must predict this many random products to this share of each direction's own curvature.
 _CHECKS, _CHECK_TOLERANCE = 2, 1e-6
@@ -85,6 +87,9 @@ class Information:
         mixed = (modes.errors[np.ix_(flat, ~flat)] / modes.curvatures[~flat]) @ parts[~flat]
         peaks = parts[flat].max(-1, keepdims=True)
         void = (parts[flat] > np.clip(10 * mixed, 1e-6 * peaks, 0.01 * peaks)).any(0)
+        # Even at the most curvature that its error allows, a flat direction adds this to each variance.
+        clear = (parts[flat] - 3 * mixed).clip(min=0) * self.scale
+        unresolved = (1 / (abs(modes.curvatures) + 3 * modes.errors.diagonal()))[flat] @ clear**2
         # Holding one axis still for each flat direction leaves the other variables' covariance as it is.
         kept = qr(modes.rows[flat], mode="r", pivoting=True)[1][flat.sum() :] if flat.any() else np.arange(len(flat))
         if not len(kept):
@@ -92,7 +97,7 @@ class Information:
         if flat.any():
             modes = _modes(Measured(*(part[np.ix_(kept, kept)] for part in matrix)))
         rows = modes.rows @ self.axes[kept] / np.sqrt(modes.curvatures)[:, None]
-        return rows.T @ rows, void
+        return rows.T @ rows, void | (unresolved > _UNRESOLVED_SHARE * (rows * rows).sum(0))
 
     def _cheap_root(self) -> Array | None:
         """A square root of the inverse: from the verdict's matrix, or else from one round of differences.
@@ -138,8 +143,9 @@ class Information:
             before, (slopes, matrix) = matrix.value, self._measure(point)
             modes = _modes(matrix)
             changes.append(abs(matrix.value - before))
-            moved = modes.spread(changes[-1]).diagonal()
-            if (modes.flat | (moved <= 1e-4 * abs(modes.curvatures) + 3 * modes.errors.diagonal())).all():
+            moved, sizes, errors = modes.spread(changes[-1]).diagonal(), abs(modes.curvatures), modes.errors.diagonal()
+            # Curvature that is barely above its error may stay the same by chance.
+            if (modes.flat | ((moved <= 1e-4 * sizes + 3 * errors) & (sizes > 20 * errors))).all():
                 return matrix, modes
         if len(changes) == 1:
             return matrix, modes
@@ -178,10 +184,10 @@ class Information:
         value = np.where(error < error.T, value, np.where(error == error.T, (value + value.T) / 2, value.T))
         return slopes, _better(Measured(value, np.minimum(error, error.T)), first)
 
-    def _first_steps(self, point: Point) -> Array:
+    def _first_steps(self, point: Point, stretch: float = 1.0) -> Array:
         """Steps along the axes that are on the long side, yet stay in the domain when two are added."""
         spectrum, objective, x = self.spectrum, self.objective, self.vectors.host(point.x)
-        room = _LONGEST_DIFFERENCE * self.lengths
+        room = _LONGEST_DIFFERENCE * np.minimum(stretch * self.lengths, np.maximum(abs(x), self.lengths))
         if objective.limits is not None:
             lower, upper = map(self.vectors.host, objective.limits)
             room = np.minimum(room, np.minimum(x - lower, upper - x) / 2).clip(min=1e-30)
@@ -195,12 +201,16 @@ class Information:
 
     def _extrapolate(self, point: Point) -> Measured:
         """Central differences over ever shorter steps, extrapolated to zero (Ridders), each entry on its own."""
-        steps = self._first_steps(point)
+        objective, extra = self.objective, 0
+        if objective.offset and objective.single:  # coarse rounding can pass for detail, so longer steps are tried too
+            shortening = (np.maximum(abs(self.vectors.host(point.x)), self.lengths) / self.lengths).max()
+            extra = round(math.log(shortening, _RATIO))
+        steps = self._first_steps(point, _RATIO**extra)
         longer = [self._quotients(point, steps).value]
         best = Measured(np.zeros_like(longer[0]), np.full_like(longer[0], np.inf))
-        for level in range(1, _LEVELS):
+        for level in range(1, _LEVELS + extra):
             value, noise = self._quotients(point, steps / _RATIO**level)
-            row, open_ = [value], noise < best.error
+            row, open_ = [value], (noise < best.error) | (level <= extra + 1)
             for order, previous in enumerate(longer[:_ORDER], 1):
                 row.append(row[-1] + (row[-1] - previous) / (_RATIO ** (2 * order) - 1))
                 error = abs(row[-1] - previous) + noise
@@ -211,7 +221,7 @@ class Information:
             done = (best.error <= _RATIO * noise)[: len(steps)] | (
                 best.error[: len(steps)] <= _ENOUGH * np.outer(sizes, sizes)
             )
-            if done.all():
+            if done.all() and level > extra:
                 break
         return best
 
