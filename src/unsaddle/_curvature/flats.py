@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._objective import Vector
 from .probes import FIRST_DISTANCE, Outcome, Prober, Ray
 from .spectrum import Spectrum
-from .tails import is_floor, is_scale_free
+from .tails import MOST_OF_THE_WAY, is_floor, is_scale_free
 
 _FAR = 4.0  # times the variables' size
 _CLEAR_OF_NOISE = 20.0
@@ -66,12 +66,12 @@ def _is_a_tail(prober: Prober, rise: Ray) -> bool:
     if is_scale_free(prober, chord, rise.point.f - f):
         return False
     unit, reach = prober.unit(chord)
-    back = unit * min(max(1.0, 2 * rise.distance), reach)
+    back = unit * min(max(MOST_OF_THE_WAY, 2 * rise.distance), reach)
     behind, clear = prober.rise(back), _CLEAR_OF_NOISE * prober.threshold
     # A descent ends in a dip of the rounding, so noise alone can look like a rise. But it does not go on.
     if abs(behind) < clear and prober.domain.reach(back) > 3 and abs(prober.rise(back, 3.0)) < 3 * clear:
         return False
-    return not is_floor(prober, back, behind)
+    return not (is_scale_free(prober, back, behind) or is_floor(prober, back, behind))
 
 
 def rises_somewhere(prober: Prober, directions: Iterable[Vector]) -> bool:

@@ -9,7 +9,7 @@ from .setting import NEGLIGIBLE_STEP
 CLEAR_RISE = 1e6
 STRAIGHT = 1e-9  # the share of a way that projection may change by rounding; more means that the domain ends
 # Shares of the way back. They stop short of zero, where a scale-free objective is singular.
-_MOST_OF_THE_WAY, _NEARLY_ALL = 0.92, 0.999
+MOST_OF_THE_WAY, _NEARLY_ALL = 0.92, 0.999
 _HEIGHT_RATIO, _HALVINGS = 30.0, 20
 
 
@@ -21,13 +21,13 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     """
     f, threshold, size = prober.point.f, prober.threshold, largest(travel / prober.lengths)
     unit, reach = prober.unit(travel)
-    distance = min(_MOST_OF_THE_WAY * size, reach)
+    distance = min(MOST_OF_THE_WAY * size, reach)
     if not (_is_long(prober, travel) and distance > 0 and _is_open(prober, distance * unit)):
         return False
     rise = prober.rise(unit, distance)
     if not rise <= max(CLEAR_RISE * threshold, 1e-5 * abs(f) * rough):
         return False
-    shares = [_MOST_OF_THE_WAY]
+    shares = [MOST_OF_THE_WAY]
     if rough and prober.hasty:  # a variable may have lost its effect early on
         shares += [_NEARLY_ALL, 1.0] if has_descended(prober) else [_NEARLY_ALL]
     for share in shares:
@@ -78,7 +78,7 @@ def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
     Along a symmetry of scale, the little that a direction is off grows toward the centre, as if that were a slope.
     """
     x = prober.point.x
-    same = min(2 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
+    same = min(8 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
     for group in (1.0, abs(back) > 0.1 * abs(x)):
         rest = (x + back) * group
         if largest(rest / prober.lengths) > 1e-6 * largest(x * group / prober.lengths):  # zero stays zero anyway
@@ -93,7 +93,7 @@ def levels_off_in_a_bend(prober: Prober, travel: Vector) -> bool:
     f, size = prober.point.f, largest(travel / prober.lengths)
     if not (size > 0.5 and prober.domain.reach(travel) > 8 and _is_open(prober, 4 * travel)):
         return False
-    rise, behind = (prober.rise(travel, share * _MOST_OF_THE_WAY) for share in (1, -1))
+    rise, behind = (prober.rise(travel, share * MOST_OF_THE_WAY) for share in (1, -1))
     if not (behind > 30 * rise > 0 and abs(prober.rise(travel, 4.0) - rise) < 0.3 * rise + prober.threshold):
         return False
     end = descend_from(prober, travel, travel != 0)
@@ -109,7 +109,7 @@ def has_lost_effect(prober: Prober, travel: Vector) -> bool:
     unit, reach = prober.unit(travel)
     if not (_is_long(prober, travel) and size <= reach and _is_open(prober, 0.05 * size * unit)):
         return False
-    back = unit * (-_MOST_OF_THE_WAY * size)
+    back = unit * (-MOST_OF_THE_WAY * size)
     if not abs(behind := prober.rise(back)) > 1e5 * threshold:
         return False
     near = max(abs(prober.rise(unit, share * size)) for share in (0.05, -0.05))
