@@ -568,3 +568,8 @@ def test_long_vectors_converge_beyond_the_range_and_digits_of_single_precision(f
 def test_a_very_deep_minimum_is_not_called_unbounded():
     result = minimize(lambda x: -np.exp(x).sum(), [0.5, 0.7], bounds=(0, 300))
     assert result.success and result.x.tolist() == [300, 300]
+
+
+def test_variables_that_are_all_fixed_may_have_very_uneven_slopes():
+    result = minimize(lambda x: (x @ [1e6, 1, 1e-3], np.array([1e6, 1, 1e-3])), np.ones(3), jac=True, bounds=(1, 1))
+    assert result.success and result.x.tolist() == [1, 1, 1]

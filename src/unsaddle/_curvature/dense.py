@@ -114,7 +114,7 @@ class DenseHessian:
             index = self.indices[place]
             step = vectors.array(np.arange(objective.size) == index) * math.copysign(8 * lengths[place], x[index])
             step = objective.inward(x, step)
-            change = abs(float(objective.gradient(objective.inside(x + step))[index] - g[index]))
+            change = abs(float(objective.gradient(x + step)[index] - g[index]))
             least_curvature = max(0.03 / scale[place] ** 2, 0.3 * abs(self.matrix[place, place]))
             if change < least_curvature * abs(float(step[index])):
                 idle.append(place)

@@ -27,7 +27,7 @@ def _is_kink(objective: Objective, point: Point, direction: Vector) -> bool | No
         step = objective.inward(x, share * direction)
         if objective.limits is not None:
             step = step * (objective.inside(x - step) == x - step)
-        bend = objective.value(objective.inside(x + step)) + objective.value(x - step) - 2 * f
+        bend = objective.value(x + step) + objective.value(x - step) - 2 * f
         if not math.isfinite(bend):
             if largest(step / objective.lengths(x)) < 1e-9:
                 break
@@ -50,10 +50,7 @@ def _slopes_round_off(objective: Objective, x: Vector, step: Vector) -> bool:
     """Whether gradients, which resolve far shorter steps than values do, show a smooth bottom from `step` inward."""
     if objective.differences:
         return False
-    changes = [
-        float((objective.gradient(objective.inside(x + step / k)) - objective.gradient(x - step / k)) @ step)
-        for k in (1, 5, 25)
-    ]
+    changes = [float((objective.gradient(x + step / k) - objective.gradient(x - step / k)) @ step) for k in (1, 5, 25)]
     return all(3 * shorter < longer < 8 * shorter for longer, shorter in pairwise(changes))
 
 

@@ -137,7 +137,7 @@ class Hessian:
             if shrink < 1:
                 return self._quotient(0.99 * shrink * step, central) / (0.99 * shrink)
             x = x.clip(limits[0] + abs(step), limits[1] - abs(step))
-        return (objective.gradient(objective.inside(x + step)) - objective.gradient(objective.inside(x - step))) / 2
+        return (objective.gradient(x + step) - objective.gradient(x - step)) / 2
 
     def matrix(self, indices: Array) -> Array:
         """The block of the variables `indices`, not made symmetric: its asymmetry shows its error."""

@@ -286,7 +286,7 @@ class Prober:
         if objective.differences or not objective.noise(self.point.f) > 30 * self.gain:
             return False
         for step in ((end.point.x - x) / 3**k for k in range(1, 7)):
-            fall = float((g - objective.gradient(objective.inside(x + step))) @ step) / 2
+            fall = float((g - objective.gradient(x + step)) @ step) / 2
             if fall > 30 * self.gain + 4 * norm(objective.g_noise * step):
                 return True
         return False

@@ -48,7 +48,7 @@ def still_moving(inquiry: Inquiry) -> Finding | None:
             inquiry.doubt()
     if stationary and face.gain > objective.precision * abs(f):
         # A hair from its bound, a variable may still have far to fall.
-        stationary = objective.value(objective.inside(x + face.step)) > f - 4 * face.gain - objective.noise(f)
+        stationary = objective.value(x + face.step) > f - 4 * face.gain - objective.noise(f)
     if stationary:
         return None
     if gtol is not None:

@@ -69,7 +69,7 @@ class Objective:
         self.differences = None
         if not source.has_gradient:
             lower, upper = limits or (np.full(self.size, -np.inf), np.full(self.size, np.inf))
-            self.differences = Differences(self.value, lower, upper, max_step)
+            self.differences = Differences(self._value_inside, lower, upper, max_step)
 
     def spend(self, count: int = 1) -> None:
         if self.evaluations + count > self.maxfev:
@@ -79,6 +79,10 @@ class Objective:
             self.bar.update(count)
 
     def value(self, x: Vector) -> float:
+        """A step onto a bound can pass it by a rounding, so this and `gradient` take the nearest point inside."""
+        return self._value_inside(self.inside(x))
+
+    def _value_inside(self, x: Vector) -> float:
         self.spend()
         self.nfev += 1
         return self.source.value(x)
@@ -91,7 +95,7 @@ class Objective:
             self.njev += 1
             f, g = self.source.value_and_gradient(x)
             return Point(x, f, g if self.limits is None else self._finite_outward(x, g))
-        f = self.value(x)
+        f = self._value_inside(x)
         if not -math.inf < f <= below or f == math.inf:
             return Point(x, f, None)
         return Point(x, f, self._gradient_alone(x, f))
@@ -117,6 +121,7 @@ class Objective:
         return (lower == upper) | ((x <= lower) & (g > _STEEP / 2)) | ((x >= upper) & (g < -_STEEP / 2))
 
     def gradient(self, x: Vector) -> Vector:
+        x = self.inside(x)
         if self.source.fused or self.differences:
             gradient = self.evaluate(x).g
             return x * math.nan if gradient is None else gradient
