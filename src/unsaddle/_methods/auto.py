@@ -23,7 +23,7 @@ from .._result import Status
 from .leg import Legs, Pause
 from .run import Ending, Outcome, Run
 from .stopping import ALLOWED_GAIN, GAIN_SHARE
-from .trail import Fate
+from .trail import RESOLVED, Fate
 from .unbounded import unbounded
 
 _MOST_STALLS, _MOST_REFUSALS, _MOST_SLIDES, _MOST_VALLEYS, _MOST_PATIENCE = 40, 12, 60, 3, 200
@@ -321,7 +321,7 @@ class Auto:
         with suppress(Ending):
             scout = Auto(run)
             self.objective.first_value, scout.legs.maybe_symmetric = first_value, False
-            scout.legs.reference = value + 1e-4 * gain / GAIN_SHARE
+            scout.legs.reference = value + RESOLVED * gain / GAIN_SHARE
             scout._look()
             while scout._settle() is Pause.CREEPING:
                 pass

@@ -20,7 +20,8 @@ _TAIL_GAIN = 1e4
 # Terms cancel if the variables' own curvatures give this many times what is left of them together.
 _CANCELLING = 2e3
 _FURTHER = 0.5  # times the late growth
-_BACK, _LEVEL = 0.15, 0.01  # shares of the way further out, and of the late gain
+_BACK = 0.15  # of the way further out
+_LOWER, RESOLVED = 0.01, 1e-4  # shares of the late gain: a fall that counts, and how far a scout converges
 
 # Descends from a start, until it has resolved a small share of a gain above a value. None if it cannot begin there.
 Scout = Callable[[Vector, float, float], Point | None]
@@ -65,6 +66,11 @@ class Trail:
             return None
         return Point(x / _LATE_GROWTH, f + _CLEAR / 2 * objective.noise(f), None)
 
+    def _is_scale_free(self, spectrum: Spectrum) -> bool:
+        """Whether only the direction of x counts. A descent then lets it grow, and the verdict has looked along it."""
+        objective, (x, f, _) = self._objective, spectrum.point
+        return spectrum.setting.domain.reach(x) > 1 and abs(objective.value(2 * x) - f) <= objective.noise(f)
+
     def _further_out(self, mark: Point, x: Vector) -> Vector:
         """Where the way from `mark` to `x` leads next. Along such valleys, variables are powers of each other."""
         xp, ratios = self._objective.vectors.xp, x / mark.x
@@ -74,12 +80,12 @@ class Trail:
     def _fate(self, gain: float, point: Point, start: Vector, end: Point) -> Fate:
         """That of the descent from `start` to `end`, beside a `point` whose late growth had this `gain`."""
         lengths, noise, change = self._objective.lengths(point.x), self._objective.noise(point.f), end.f - point.f
-        if change < -max(_LEVEL * gain, 10 * noise):
+        if change < -max(_LOWER * gain, 10 * noise):
             return Fate.LOWER
         out, left = (start - point.x) / lengths, (end.x - point.x) / lengths
         if abs(float(out @ left)) < _BACK * norm(out) ** 2 and change < max(gain, 10 * noise):
             return Fate.HELD
-        return Fate.LEVEL if change < _LEVEL * gain and gain > _CLEAR * noise else Fate.UNCLEAR
+        return Fate.LEVEL if change < max(RESOLVED * gain, 3 * noise) and gain > _CLEAR * noise else Fate.UNCLEAR
 
     def look_further(self, spectrum: Spectrum, scout: Scout, *, is_large: bool) -> tuple[Fate, Point | None]:
         """The fate and the end of a descent from beyond a flat minimum, if the way there calls for one."""
@@ -88,6 +94,8 @@ class Trail:
             return Fate.HELD, None
         # Among many variables, any smooth field is a sum of terms that cancel.
         if (mark := self._late_mark(point) or (None if is_large else self._cancelling_mark(spectrum))) is None:
+            return Fate.HELD, None
+        if self._is_scale_free(spectrum):
             return Fate.HELD, None
         start, gain = domain.project(straight := self._further_out(mark, point.x)), mark.f - point.f
         if not norm(start - straight) < norm(straight - point.x) / 2:  # no minimum lies at infinity past an edge
