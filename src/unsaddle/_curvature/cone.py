@@ -1,5 +1,6 @@
 """The lowest curvature among directions that some variables may follow one way only."""
 
+from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from .._objective import Array, Operator, Vector, norm
 from .spectrum import Spectrum
 
 EXACT_UP_TO = 12
-_RANDOM_STARTS, _SEARCH_STEPS = 6, 80
+_RANDOM_STARTS, _SEARCH_STEPS, _MOST_COLUMNS = 6, 80, 400
 
 
 def least_on_orthant(matrix: Array) -> Array:
@@ -46,13 +47,31 @@ def _exactly(whole: Spectrum, free: Spectrum | None, inward: Vector, apply: Oper
     return sum(weight * path for weight, path in zip(weights.tolist(), paths, strict=True))
 
 
+def _likeliest_pair(whole: Spectrum, inward: Vector, apply: Operator) -> Vector:
+    """Two one-sided variables that pull each other away from their bounds. From a dense start a search misses them."""
+    vectors, signs = whole.vectors, whole.vectors.host(inward)
+    indices, best, least = np.flatnonzero(signs), [0, 0], np.inf
+    for index in whole.setting.streams["probes"].permutation(indices)[:_MOST_COLUMNS].tolist():
+        column = signs * vectors.host(apply(vectors.array(signs * (np.arange(len(signs)) == index))))
+        partner = int(indices[column[indices].argmin()])
+        if (curvature := column[index] + column[partner]) < least:
+            best, least = [index, partner], curvature
+    return vectors.array(signs * np.isin(np.arange(len(signs)), best))
+
+
+def _starts(whole: Spectrum, inward: Vector, apply: Operator) -> Iterator[Vector]:
+    lowest = whole.lowest_direction()[0] / whole.scale
+    yield from (lowest, -lowest, inward)
+    for _ in range(_RANDOM_STARTS):
+        yield (1.0 if whole.movable is None else whole.movable) * whole.setting.signs() ** 9
+    yield _likeliest_pair(whole, inward, apply)
+
+
 def _by_search(whole: Spectrum, inward: Vector, apply: Operator) -> Vector:
     """Accelerated projected descent on the curvature, from several starts."""
-    mask = 1.0 if whole.movable is None else whole.movable
-    lowest = whole.lowest_direction()[0] / whole.scale
     best, best_value = inward, np.inf
-    for attempt in range(3 + _RANDOM_STARTS):
-        v = previous = (lowest, -lowest, inward)[attempt] if attempt < 3 else mask * whole.setting.signs() ** 9
+    for start in _starts(whole, inward, apply):
+        v = previous = start
         for step in range(_SEARCH_STEPS):
             v = v * (v * inward >= 0)
             if not norm(v) > 0:
