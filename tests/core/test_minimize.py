@@ -573,3 +573,27 @@ def test_a_very_deep_minimum_is_not_called_unbounded():
 def test_variables_that_are_all_fixed_may_have_very_uneven_slopes():
     result = minimize(lambda x: (x @ [1e6, 1, 1e-3], np.array([1e6, 1, 1e-3])), np.ones(3), jac=True, bounds=(1, 1))
     assert result.success and result.x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("seed", [3, 4, 6])
+def test_slopes_of_float32_variables_in_large_units_are_not_taken_for_noise(seed):
+    rng = np.random.default_rng(seed)
+    units = np.float32(10.0 ** rng.integers(-6, 7, 250))
+
+    def bowl(x):
+        z = x / units
+        return (z**4 + z**2).sum(), (4 * z**3 + 2 * z) / units
+
+    result = minimize(bowl, np.float32(rng.normal(size=250) * units), jac=True)
+    assert result.success and result.fun < 1e-2
+
+
+@pytest.mark.parametrize("size", [30, 200])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_corner_that_only_one_pair_of_many_variables_can_leave_is_a_saddle(seed, size):
+    rng = np.random.default_rng(seed)
+    matrix, (first, second) = rng.random((size, size)), rng.choice(size, 2, replace=False)
+    matrix += matrix.T
+    matrix[first, second] = matrix[second, first] = -1.3 * np.sqrt(matrix[first, first] * matrix[second, second])
+    verdict = unsaddle.classify(lambda x: (x @ matrix @ x, 2 * matrix @ x), np.zeros(size), jac=True, bounds=(0, 1))
+    assert verdict.kind == "saddle" and verdict.direction @ matrix @ verdict.direction < 0

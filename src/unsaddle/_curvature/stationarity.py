@@ -1,11 +1,13 @@
 """Whether a point is stationary."""
 
-from .._objective import largest, norm
+from .._objective import Point, largest, norm
 from .certificate import Kind
 from .finding import Finding
 from .inquiry import Inquiry
 from .model import is_negligible
 from .setting import LONG_STEP, NEGLIGIBLE_STEP, STIFF
+
+_SHORT_STEP = 100 * NEGLIGIBLE_STEP  # as a share of the variables' values
 
 
 def _is_stationary(inquiry: Inquiry) -> bool:
@@ -33,6 +35,17 @@ def _only_truncation(inquiry: Inquiry) -> bool:
     return True
 
 
+def _overlooked_slope(inquiry: Inquiry) -> Point | None:
+    """A lower point, if slopes that a poor scale has made look like noise are real."""
+    prober, (x, f, _) = inquiry.prober, inquiry.point
+    pulls = inquiry.spectrum.residual * abs(x)
+    if inquiry.newton.gain or not _SHORT_STEP * float(abs(pulls).sum()) > 10 * prober.threshold:
+        return None
+    step = pulls * abs(x) * (-_SHORT_STEP / largest(pulls))
+    probe, expected = prober.at(step, min(1.0, inquiry.setting.domain.reach(step))), float(prober.gradient @ step)
+    return probe if 2 * expected < probe.f - f < min(expected / 2, -3 * prober.threshold) else None
+
+
 def still_moving(inquiry: Inquiry) -> Finding | None:
     """The finding unless the point is stationary. A stall, or a slope at a lone point, may be a fault's doing."""
     objective, course, face, (x, f, _) = inquiry.objective, inquiry.course, inquiry.face, inquiry.point
@@ -50,7 +63,10 @@ def still_moving(inquiry: Inquiry) -> Finding | None:
         # A hair from its bound, a variable may still have far to fall.
         stationary = objective.value(x + face.step) > f - 4 * face.gain - objective.noise(f)
     if stationary:
-        return None
+        if gtol is not None or (lower := _overlooked_slope(inquiry)) is None:
+            return None
+        lower = inquiry.prober.stride(lower) if course else None
+        return inquiry.finding(Kind.NOT_STATIONARY, "the objective still slopes along its gradient", lower=lower)
     if gtol is not None:
         return inquiry.finding(Kind.NOT_STATIONARY, f"the gradient is larger than gtol = {gtol:g}")
     return inquiry.finding(Kind.NOT_STATIONARY, f"a Newton step would still gain about {inquiry.newton.gain:.2g}")
