@@ -193,3 +193,36 @@ def test_a_float32_dispersion_does_not_settle_in_a_well_of_its_rounding(seed):
         return -(ways - k * torch.log1p(mean / k) + counts * torch.log(mean / (mean + k))).sum()
 
     assert counts.var(correction=0) < counts.mean() and not unsaddle.minimize(negative_binomial, torch.zeros(2)).success
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("model", ["polynomial", "dummies", "logistic"])
+def test_collinear_features_whose_terms_cancel_still_have_a_minimum(model, seed):
+    rng = np.random.default_rng(seed)
+    times, groups = rng.random(200), np.eye(3)[rng.integers(3, size=200)]
+    features = np.vander(times, 10) if model == "polynomial" else np.c_[groups, np.vander(10 + times, 3)]
+    data = np.sin(5 * times) + rng.normal(size=200)
+
+    def misfit(p):
+        fit = features @ p
+        if model == "logistic":
+            return (np.logaddexp(0, fit) - (data > 0) * fit).sum(), (expit(fit) - (data > 0)) @ features
+        return (fit - data) @ (fit - data) / 2, (fit - data) @ features
+
+    result = unsaddle.minimize(misfit, np.zeros(features.shape[1]), jac=True)
+    slopes = np.linalg.lstsq(features.T, misfit(result.x)[1], rcond=1e-10)[0]  # in an orthonormal basis of the features
+    assert result.success and np.linalg.norm(slopes) < 1e-2
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_an_exact_factorization_of_large_data_with_a_spare_rank_is_a_minimum(seed):
+    rng = np.random.default_rng(seed)
+    data = 1e5 * rng.normal(size=(8, 2)) @ rng.normal(size=(2, 6))
+
+    def misfit(p):
+        left, right = np.split(p.reshape(14, 3), [8])
+        error = left @ right.T - data
+        return (error * error).sum(), 2 * np.r_[error @ right, error.T @ left].ravel()
+
+    result = unsaddle.minimize(misfit, rng.normal(size=42), jac=True)
+    assert result.success and result.fun < 1e-6

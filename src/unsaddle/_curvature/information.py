@@ -144,8 +144,9 @@ class Information:
             modes = _modes(matrix)
             changes.append(abs(matrix.value - before))
             moved, sizes, errors = modes.spread(changes[-1]).diagonal(), abs(modes.curvatures), modes.errors.diagonal()
-            # Curvature that is barely above its error may stay the same by chance.
-            if (modes.flat | ((moved <= 1e-4 * sizes + 3 * errors) & (sizes > 20 * errors))).all():
+            # Curvature barely above its error may stay the same by chance. In float32 that is most real curvature too.
+            clear = self.objective.single | (sizes > 6 * errors)
+            if (modes.flat | ((moved <= 1e-4 * sizes + 3 * errors) & clear)).all():
                 return matrix, modes
         if len(changes) == 1:
             return matrix, modes

@@ -73,14 +73,15 @@ def _floor(prober: Prober, spectrum: Spectrum, step: Vector) -> Floor | None:
         return None
     if (descent := prober.descent_beside(start, spectrum, min(12, memory_for(len(x))))) is None:
         return None
-    unit = max(prober.threshold, (_SHORTFALL_FROM_VALUES if objective.differences else _SHORTFALL) * abs(f), 1e-300)
+    shortfall = (_SHORTFALL_FROM_VALUES if objective.differences else _SHORTFALL) * abs(f)
+    unit = max(prober.threshold, shortfall, 1e-300)
     height = wall = (descent.point.f - f) / unit
     first = objective.njev
     while abs(height) > 1 and height > -_TAIL_HEIGHT and objective.njev < first + _MOST_GRADIENTS:
         if not prober.advance(descent):
             break
         before, height = height, (descent.point.f - f) / unit
-        if max(before - height, -descent.aim()[1] / unit) < max(0.01 * abs(height), 0.5):  # little is left to gain
+        if max(before - height, -descent.aim()[1] / unit) < 0.02 * abs(height):  # little is left to gain
             break
     sure = objective.njev <= first + _FEW_GRADIENTS or height > wall / 2
     counts = abs(height) > _LEAST_HEIGHT and prober.differs_clearly(descent.point)
@@ -92,7 +93,8 @@ def _look_back(prober: Prober, spectrum: Spectrum, way: Vector, growth: float) -
     left = _FIRST_LEFT
     while _STRIDE * left * growth > 1 and (floor := _floor(prober, spectrum, (left - 1) * way)):
         if floor.height:
-            return Profile(floor.if_lower, floor.sure and 0 < floor.height < _TAIL_HEIGHT)
+            is_exact = abs(prober.point.f) < prober.threshold  # a descent takes long to reach such a floor
+            return Profile(floor.if_lower, floor.sure and 0 < floor.height < _TAIL_HEIGHT and not is_exact)
         left /= _STRIDE
         del floor
     return Profile()

@@ -19,6 +19,7 @@ _CLEAR = 300.0  # times the noise
 _TAIL_GAIN = 1e4
 # Terms cancel if the variables' own curvatures give this many times what is left of them together.
 _CANCELLING = 2e3
+_PARABOLA = 1e-3  # the most that a third difference may be of a second one
 _FURTHER = 0.5  # times the late growth
 _BACK = 0.15  # of the way further out
 _LOWER, RESOLVED = 0.01, 1e-4  # shares of the late gain: a fall that counts, and how far a scout converges
@@ -56,20 +57,26 @@ class Trail:
         slight = max(min(_LATE_SHARE * drop, _TAIL_GAIN * abs(point.f)), 10 * _CLEAR * noise)
         return mark if mark.f - point.f < min(slight, _NOISY_SHARE * drop) else None
 
-    def _cancelling_mark(self, spectrum: Spectrum) -> Point | None:
-        """A stand-in for that, where a few long steps have made terms so large that they mostly cancel."""
-        objective, (x, f, _) = self._objective, spectrum.point
-        if objective.offset or not spectrum.lowest < RESOLUTION * spectrum.error:
-            return None
+    def _terms_cancel(self, spectrum: Spectrum) -> bool:
+        """Whether a few long steps have made terms so large that they mostly cancel."""
+        x, f, _ = spectrum.point
+        if self._objective.offset or not spectrum.lowest < RESOLUTION * spectrum.error:
+            return False
         apart = norm(x / spectrum.unit_scale) ** 2 / _CANCELLING
-        if not (apart > self._origin.f - f and apart > abs(float(x @ spectrum.hessian(x)))):
-            return None
-        return Point(x / _LATE_GROWTH, f + _CLEAR / 2 * objective.noise(f), None)
+        return apart > self._origin.f - f and apart > abs(float(x @ spectrum.hessian(x)))
 
-    def _is_scale_free(self, spectrum: Spectrum) -> bool:
-        """Whether only the direction of x counts. A descent then lets it grow, and the verdict has looked along it."""
-        objective, (x, f, _) = self._objective, spectrum.point
-        return spectrum.setting.domain.reach(x) > 1 and abs(objective.value(2 * x) - f) <= objective.noise(f)
+    def _has_no_tail(self, spectrum: Spectrum) -> bool:
+        """Whether the objective is a parabola along the way back, or else only the direction of x counts.
+
+        A quadratic attains its least value, and the verdict has looked along a symmetry of scale.
+        """
+        objective, (x, f, _), domain = self._objective, spectrum.point, spectrum.setting.domain
+        back = self._origin.x - x
+        back = back * (min(1.0, domain.reach(back)) / 4)
+        near, middle, far = (objective.value(x + count * back) - f for count in (1, 2, 3))
+        if abs(far - 3 * middle + 3 * near) < _PARABOLA * (middle - 2 * near):
+            return True
+        return domain.reach(x) > 1 and abs(objective.value(2 * x) - f) <= objective.noise(f)
 
     def _further_out(self, mark: Point, x: Vector) -> Vector:
         """Where the way from `mark` to `x` leads next. Along such valleys, variables are powers of each other."""
@@ -77,13 +84,19 @@ class Trail:
         by_power = x * ratios.clip(0.25, 4.0) ** _FURTHER
         return xp.where((ratios > 0) & (ratios < xp.inf), by_power, x + _FURTHER * (x - mark.x))
 
-    def _fate(self, gain: float, point: Point, start: Vector, end: Point) -> Fate:
-        """That of the descent from `start` to `end`, beside a `point` whose late growth had this `gain`."""
-        lengths, noise, change = self._objective.lengths(point.x), self._objective.noise(point.f), end.f - point.f
-        if change < -max(_LOWER * gain, 10 * noise):
+    def _fate(self, spectrum: Spectrum, start: Vector, end: Point, gain: float | None) -> Fate:
+        """That of the descent from `start` to `end`, beside a point whose late growth had this `gain`, if any."""
+        objective, (x, f, _), lengths = self._objective, spectrum.point, spectrum.hessian.lengths
+        noise = max(objective.noise(f), objective.scatter(end.x, spectrum.setting.streams["noise"]))
+        if (change := end.f - f) < -max(_LOWER * (gain or 0.0), 10 * noise):
             return Fate.LOWER
-        out, left = (start - point.x) / lengths, (end.x - point.x) / lengths
-        if abs(float(out @ left)) < _BACK * norm(out) ** 2 and change < max(gain, 10 * noise):
+        out = (start - x) / lengths
+        stayed = abs(float(out @ ((end.x - x) / lengths))) / norm(out) ** 2
+        if gain is None:
+            # Terms also cancel in an exact fit and with collinear features, so the point has the benefit of any doubt.
+            is_exact = abs(f) < _LATE_SHARE * (self._origin.f - f)
+            return Fate.UNCLEAR if stayed > 1 - _BACK and change < 10 * noise and not is_exact else Fate.HELD
+        if stayed < _BACK and change < max(gain, 10 * noise):
             return Fate.HELD
         return Fate.LEVEL if change < max(RESOLVED * gain, 3 * noise) and gain > _CLEAR * noise else Fate.UNCLEAR
 
@@ -92,13 +105,14 @@ class Trail:
         point, domain = spectrum.point, spectrum.setting.domain
         if not self._growth(point, self._origin) > _WHOLE_GROWTH:
             return Fate.HELD, None
+        late = self._late_mark(point)
         # Among many variables, any smooth field is a sum of terms that cancel.
-        if (mark := self._late_mark(point) or (None if is_large else self._cancelling_mark(spectrum))) is None:
+        if not (late or (not is_large and self._terms_cancel(spectrum))) or self._has_no_tail(spectrum):
             return Fate.HELD, None
-        if self._is_scale_free(spectrum):
-            return Fate.HELD, None
+        mark = late or Point(point.x / _LATE_GROWTH, point.f + _CLEAR * self._objective.noise(point.f), None)
         start, gain = domain.project(straight := self._further_out(mark, point.x)), mark.f - point.f
         if not norm(start - straight) < norm(straight - point.x) / 2:  # no minimum lies at infinity past an edge
             return Fate.HELD, None
-        end = scout(start, gain, point.f) if domain.reach(start - point.x) > 1 else None
-        return Fate.UNCLEAR if end is None else self._fate(gain, point, start, end), end
+        if not domain.reach(start - point.x) > 1 or (end := scout(start, gain, point.f)) is None:
+            return Fate.UNCLEAR if late else Fate.HELD, None
+        return self._fate(spectrum, start, end, gain if late else None), end
