@@ -37,9 +37,11 @@ def _only_truncation(inquiry: Inquiry) -> bool:
 
 def _overlooked_slope(inquiry: Inquiry) -> Point | None:
     """A lower point, if slopes that a poor scale has made look like noise are real."""
+    if inquiry.newton.gain:
+        return None
     prober, (x, f, _) = inquiry.prober, inquiry.point
-    pulls = inquiry.spectrum.residual * abs(x)
-    if inquiry.newton.gain or not _SHORT_STEP * float(abs(pulls).sum()) > 10 * prober.threshold:
+    pulls = inquiry.spectrum.residual * abs(x) * (abs(x) >= prober.lengths)  # near zero a value shows no size
+    if not _SHORT_STEP * float(abs(pulls).sum()) > 10 * prober.threshold:
         return None
     step = pulls * abs(x) * (-_SHORT_STEP / largest(pulls))
     probe, expected = prober.at(step, min(1.0, inquiry.setting.domain.reach(step))), float(prober.gradient @ step)

@@ -41,8 +41,10 @@ class Floor(NamedTuple):
 def _far_variables(spectrum: Spectrum, origin: Vector) -> tuple[Vector, float] | None:
     """Those that have grown large from `origin`, or else were large and have no effect; and by what factor at most."""
     sizes, least = abs(spectrum.point.x), spectrum.objective.lengths(0 * origin)
-    # A start that is not zero shows its own unit.
-    start = spectrum.vectors.xp.where(abs(origin) < _ZERO * least, least, abs(origin))
+    # A start that is not zero shows its own unit. But among many entries, some are small by chance.
+    typical = spectrum.vectors.median(abs(origin)) if len(origin) > FEW_VARIABLES else 0.0
+    start = abs(origin).clip(min=least.clip(max=typical))
+    start = spectrum.vectors.xp.where(abs(origin) < _ZERO * least, least, start)
     if not bool((far := sizes > _FAR * start).any()):
         if not largest(sizes / least) > _FAR or (idle := idle_variables(spectrum)) is None:
             return None
