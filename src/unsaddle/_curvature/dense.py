@@ -11,7 +11,7 @@ from .._objective import Array, Vector, norm, ratio
 from .hessian import Hessian
 from .model import curvature_holds, newton_step, trial_step
 from .setting import HTOL
-from .spectrum import FEW_GENERIC, Newton, Spectrum, Trial
+from .spectrum import FEW_GENERIC, RESOLUTION, Newton, Spectrum, Trial
 
 # An entry counts as this many times its error, so that scaling cannot blow a row of noise up to curvature.
 _DISTRUST = 1e5
@@ -22,7 +22,6 @@ _UNFELT = 1e-18
 # The margin of a bound from differences, for the truncation error of the diagonal, which nothing measures.
 TRUNCATION = 1e-5
 ROUNDINGS = 8  # the error of an exact Hessian's entry, in units of the precision
-RESOLUTION = 3  # curvature below this many times the Hessian's error is unknown
 
 
 def equilibrate(matrix: Array, errors: Array) -> Array:

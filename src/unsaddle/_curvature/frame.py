@@ -33,7 +33,6 @@ class Chart:
     def __init__(self, frame: Frame, movable: Vector | None, project: Operator | None) -> None:
         self.frame, self.project, self._movable = frame, project, movable
         self._growth: Vector = None if frame.axes is None else (frame.stretches - 1)[:, None] * frame.axes
-        self._is_plain = frame.is_plain and movable is None and project is None
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
@@ -55,11 +54,11 @@ class Chart:
 
     def direction(self, v: Vector) -> Vector:
         """A vector of these coordinates, in the user's."""
-        return v if self._is_plain else self.scaled(self.stretched(v))
+        return self.scaled(self.stretched(v))
 
     def slopes(self, gradient: Vector) -> Vector:
         """A gradient of the user's coordinates, in these."""
-        return gradient if self._is_plain else self.stretched(self.restricted(self.scaled(gradient)))
+        return self.stretched(self.restricted(self.scaled(gradient)))
 
 
 def frame_of(metric: InverseHessian) -> Frame:

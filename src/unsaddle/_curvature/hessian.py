@@ -80,15 +80,8 @@ class Hessian:
     @property
     def _from_values(self) -> SecondDifferences | None:
         """Used where there is no gradient, until a doubt calls for a search for steps."""
-        objective = self.objective
-        if (
-            not objective.differences
-            or self.careful
-            or self.scheme.share is not None
-            or objective.diff_step is not None
-        ):
-            return None
-        return self._second_differences
+        searched = self.careful or self.scheme.share is not None or self.objective.diff_step is not None
+        return self._second_differences if self.objective.differences and not searched else None
 
     @property
     def exact(self) -> bool:

@@ -3,7 +3,6 @@
 They lie in the flat space, but beside a symmetry a random flat direction shows only the symmetry.
 """
 
-from .._descent import memory_for
 from .._objective import Vector, largest, norm
 from .probes import Outcome, Prober, Ray
 from .setting import HTOL, NEGLIGIBLE_STEP
@@ -27,7 +26,7 @@ def descend_from(prober: Prober, step: Vector, idle: Vector) -> Ray:
     """Descend from a `step` away. The outcome is RISES if that leads back to the point."""
     objective, (x, f, _) = prober.objective, prober.point
     start, length = prober.at(step, 1.0), norm(idle * step / prober.lengths)
-    if not length or (descent := prober.descent_at(start, memory=min(12, memory_for(len(x))))) is None:
+    if not length or (descent := prober.descent_at(start, prober.long_memory)) is None:
         return Ray(Outcome.RISES, 0.0, start)
     slope = norm(descent.gradient * prober.lengths)
     descent.restart(prober.lengths**2, 0.1 * length / slope if slope else None)

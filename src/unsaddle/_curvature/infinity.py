@@ -116,7 +116,7 @@ def _ran_away(inquiry: Inquiry, valley: Vector | None) -> bool:
         return False
     stuck = course.stalled and largest(spectrum.residual) > GTOL
     # Large variables cancel each other, and the valley has no curvature left to end it.
-    cancels = spectrum.lowest < 3 * spectrum.error and largest(along / spectrum.unit_scale) > 1e3 * math.sqrt(abs(drop))
+    cancels = spectrum.lost_in_error and largest(along / spectrum.unit_scale) > 1e3 * math.sqrt(abs(drop))
     if not (stuck or cancels):
         return False
     half = min(0.5, inquiry.setting.domain.reach(travel))

@@ -1,7 +1,5 @@
 """Checks the user's invariant directions, since a certificate that leaves out a wrong one would be false."""
 
-import math
-
 from .._domain import Quotient
 from .._objective import Point, Vector, largest, norm
 from .certificate import Kind
@@ -49,7 +47,7 @@ def _probe(setting: Setting, point: Point, direction: Vector) -> Point:
     for share in _SHARES:
         step = min(share, domain.reach(direction)) * direction
         probe = objective.evaluate(max(domain.project(x + step), domain.project(x - step), key=lambda y: norm(y - x)))
-        if probe.g is not None and math.isfinite(probe.f + largest(probe.g)):
+        if probe.is_finite:
             require_invariance(setting, probe)
             # A change beyond this means that the slope came and went on the way.
             if abs(probe.f - f) <= 10 * objective.noise(f) + 2 * abs(float(probe.g @ (probe.x - x))):

@@ -112,14 +112,13 @@ class KrylovSpectrum(Spectrum):
 
     def _product(self, v: Vector) -> Vector:
         chart, steps = self._chart, self._lanczos.steps
-        if steps >= _ROW_SAMPLES:
-            return chart.slopes(self.hessian(chart.direction(v)))
         stretched = chart.stretched(v)
         product = self.hessian(chart.scaled(stretched))
         if not steps:
             self._first_product = product
         product = chart.restricted(chart.scaled(product))
-        self._rows, self._weights = self._rows + product * product, self._weights + stretched * stretched
+        if steps < _ROW_SAMPLES:
+            self._rows, self._weights = self._rows + product * product, self._weights + stretched * stretched
         return chart.stretched(product)
 
     def _curvature_along(self, direction: Vector) -> tuple[float, float]:

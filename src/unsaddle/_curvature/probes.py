@@ -5,7 +5,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from .._descent import Descent
+from .._descent import Descent, memory_for
 from .._objective import Point, Vector, largest, norm
 from .model import GAIN_MARGIN
 from .setting import NEGLIGIBLE_STEP, Setting
@@ -73,6 +73,11 @@ class Prober:
     def threshold(self) -> float:
         return self.objective.noise(self.point.f) + GAIN_MARGIN * self.gain
 
+    @property
+    def long_memory(self) -> int:
+        """For a descent from a far probe."""
+        return min(12, memory_for(self.objective.size))
+
     def unit(self, direction: Vector) -> tuple[Vector, float]:
         """The feasible part of `direction`, scaled so that distance 1 is the variables' size, and how far it may go."""
         direction = self.domain.feasible(self.point.x, direction)
@@ -92,9 +97,7 @@ class Prober:
     def descent_at(self, start: Point, memory: int = 6) -> Descent | None:
         """A descent from a probe; None if the objective is not finite there."""
         start = start if start.g is not None else self.objective.evaluate(start.x)
-        if start.g is None or not math.isfinite(start.f + largest(start.g)):
-            return None
-        return Descent(self.objective, self.domain, start, memory)
+        return Descent(self.objective, self.domain, start, memory) if start.is_finite else None
 
     def descent_beside(self, start: Point, spectrum: Spectrum, memory: int = 6) -> Descent | None:
         """The same, with a metric that heads for the nearest low ground rather than back to the point."""

@@ -16,6 +16,7 @@ SHARP = 2e-5
 LOOSEST_TOLERANCE = 1e-2
 # Among few variables, this many random flat directions missed no more planted saddles than trying all did.
 FEW_GENERIC = 4
+RESOLUTION = 3  # curvature below this many times the Hessian's error is unknown
 
 
 class Newton(NamedTuple):
@@ -77,6 +78,11 @@ class Spectrum(ABC):
     def blurred(self) -> bool:
         """Whether better products could change the picture."""
         return self.error > SHARP * self.size and self.lowest < 30 * self.error
+
+    @property
+    def lost_in_error(self) -> bool:
+        """Whether the lowest curvature is too low to be told from none."""
+        return self.lowest < RESOLUTION * self.error
 
     def slope_noise(self) -> float:
         """What noise, and the rounding of x itself, may add to the slope along a unit vector."""

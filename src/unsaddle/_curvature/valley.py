@@ -5,7 +5,6 @@ Near the point such a floor is level to within rounding, and a straight probe on
 
 from typing import NamedTuple
 
-from .._descent import memory_for
 from .._objective import Point, Vector, largest, norm
 from .idle import idle_variables
 from .probes import FEW_VARIABLES, Prober
@@ -73,7 +72,7 @@ def _floor(prober: Prober, spectrum: Spectrum, step: Vector) -> Floor | None:
     objective, (x, f, _), start = prober.objective, prober.point, prober.at(step, 1.0)
     if not norm(start.x - x) > norm(step) / 2:
         return None
-    if (descent := prober.descent_beside(start, spectrum, min(12, memory_for(len(x))))) is None:
+    if (descent := prober.descent_beside(start, spectrum, prober.long_memory)) is None:
         return None
     shortfall = (_SHORTFALL_FROM_VALUES if objective.differences else _SHORTFALL) * abs(f)
     unit = max(prober.threshold, shortfall, 1e-300)

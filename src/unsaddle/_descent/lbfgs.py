@@ -94,10 +94,8 @@ class InverseHessian:
         """
         vectors, last_step, last_change = self._inner, self.steps[..., last, :], self.changes[..., last, :]
         last_curvature = self.last_curvature
-        forward, backward = (
-            vectors.dot(step, last_change) / last_curvature,
-            vectors.dot(change, last_step) / last_curvature,
-        )
+        forward = vectors.dot(step, last_change) / last_curvature
+        backward = vectors.dot(change, last_step) / last_curvature
         share = last_curvature / curvature
         overlap = forward * backward * share
         fits = ((forward - backward) ** 2 * share < _MOST_ASYMMETRY**2) & (overlap > 0) & (overlap < 0.999)

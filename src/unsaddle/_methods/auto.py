@@ -315,7 +315,7 @@ class Auto:
     def _scout(self, start: Vector, gain: float, value: float) -> Point | None:
         """The end of a descent that is no part of the run, and resolves a small share of a `gain` above `value`."""
         first_value, point = self.objective.first_value, self.objective.evaluate(start)
-        if point.g is None or not math.isfinite(point.f + largest(point.g)):
+        if not point.is_finite:
             return None
         run = Run(replace(self.setting, gtol=None), point, _SCOUT_STEPS)
         with suppress(Ending):

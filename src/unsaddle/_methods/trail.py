@@ -6,7 +6,6 @@ Such a valley can be so narrow and bent that no probe finds its floor. A whole d
 from collections.abc import Callable
 from enum import Enum, auto
 
-from .._curvature.dense import RESOLUTION
 from .._curvature.spectrum import Spectrum
 from .._objective import Objective, Point, Vector, norm
 
@@ -60,7 +59,7 @@ class Trail:
     def _terms_cancel(self, spectrum: Spectrum) -> bool:
         """Whether a few long steps have made terms so large that they mostly cancel."""
         x, f, _ = spectrum.point
-        if self._objective.offset or not spectrum.lowest < RESOLUTION * spectrum.error:
+        if self._objective.offset or not spectrum.lost_in_error:
             return False
         apart = norm(x / spectrum.unit_scale) ** 2 / _CANCELLING
         return apart > self._origin.f - f and apart > abs(float(x @ spectrum.hessian(x)))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._curvature import Setting
-from .._curvature.dense import RESOLUTION, ROUNDINGS, TRUNCATION, balanced
+from .._curvature.dense import ROUNDINGS, TRUNCATION, balanced
 from .._curvature.face import face_at
 from .._curvature.hessian import DIFFERENCE_STEP
 from .._curvature.model import (
@@ -27,6 +27,7 @@ from .._curvature.model import (
 )
 from .._curvature.scaling import UNIT_MISMATCH
 from .._curvature.setting import CLOSE_STEP, HTOL, NEGLIGIBLE_STEP, STIFF
+from .._curvature.spectrum import RESOLUTION
 from .._curvature.tails import CLEAR_RISE, STRAIGHT
 from .._methods.stopping import ALLOWED_GAIN
 from .._objective import Array

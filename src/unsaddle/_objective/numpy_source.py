@@ -40,7 +40,7 @@ _ONLY_THE_BOX = _references([np.empty(0)])
 
 def _is_given_away(box: list[Any]) -> bool:
     """Whether the array at the end of `box` can be reached through `box` alone, so that nobody can change it later."""
-    if type(box[-1]) is not np.ndarray or _references(box) != _ONLY_THE_BOX or not box[-1].flags.carray:
+    if _references(box) != _ONLY_THE_BOX or not box[-1].flags.carray:
         return False
     if box[-1].base is None:
         return box[-1].flags.owndata
@@ -77,10 +77,9 @@ class NumpySource(Source):
         return self.layout.unflatten(x)
 
     def adopt(self, box: list[Any], what: str) -> Array:
-        given_away, vector = self._large and _is_given_away(box), box[-1]
-        if type(vector) is not np.ndarray or vector.dtype is not _FLOAT64 or vector.shape != self._shape:
-            return self.layout.flatten(vector, what)
-        return vector.ravel() if given_away else vector.flatten()
+        if type(box[-1]) is not np.ndarray or box[-1].dtype is not _FLOAT64 or box[-1].shape != self._shape:
+            return self.layout.flatten(box[-1], what)
+        return box[-1].ravel() if self._large and _is_given_away(box) else box[-1].flatten()
 
     def value(self, x: Array) -> float:
         if self.fused:

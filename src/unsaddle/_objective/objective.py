@@ -22,6 +22,11 @@ class Point(NamedTuple):
     f: float
     g: Vector
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether the gradient is known, and both it and the value are finite."""
+        return self.g is not None and math.isfinite(self.f + largest(self.g))
+
 
 class Offset(NamedTuple):
     """Near `centre` the variables' size is at most `lengths`, however far from zero they are."""
