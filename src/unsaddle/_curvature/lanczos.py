@@ -212,11 +212,11 @@ class Lanczos:
             return lowest
         # Each pivot is at least the gap, so this one is wide enough.
         high = (sum(map(math.log, self._beta)) + needed) / self.steps + 1e-9
-        low = high - 24
+        low = high - 25
         if -math.inf < proven < lowest and math.log(lowest - proven) < high:
             high = math.log(lowest - proven)
             low = high - 2.5
-        while high - low > 0.05:
+        while high - low > 0.02:
             middle = (low + high) / 2
             low, high = (low, middle) if self.evidence(lowest - math.exp(middle)) >= needed else (middle, high)
         return max(lowest - math.exp(high), proven)
