@@ -126,7 +126,7 @@ def solve(
     progress: bool = False,
 ) -> Result:
     """The one outer frame of every method: it owns the budgets, the endings and the result."""
-    if setting.objective.size > 10_000:
+    if setting.objective.size > 200:
         keep_freed_memory()
     # Trial steps may leave the objective's domain, and the NaN that they get is an answer, not a fault.
     with np.errstate(all="ignore"):

@@ -159,7 +159,7 @@ class Lanczos:
         """The combination of the first basis vectors."""
         kept, (previous, current) = coefficients[: self.room], self._pair_at_cut
         if self._orthogonal:
-            total = self._vectors.vecmat(self._vectors.array(kept), self._basis[: len(kept)])
+            total = self._vectors.combination(kept, self._basis[: len(kept)])
         else:
             total = 0 * self.start
             for weight, vector in zip(kept.tolist(), self._basis, strict=False):

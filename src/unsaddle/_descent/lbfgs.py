@@ -77,14 +77,13 @@ class InverseHessian:
 
     def _step(self, gradient: Vector, vectors: Vectors) -> Vector:
         steps, changes, inverse, curvatures = self._filled()
-        matvec, vecmat, host, array = vectors.matvec, vectors.vecmat, vectors.host, vectors.array
-        first = matvec(inverse, host(matvec(steps, gradient)))
-        result = vecmat(array(first), changes)
+        first = vectors.matvec(inverse, vectors.overlaps(steps, gradient))
+        result = vectors.combination(first, changes)
         result -= gradient
-        result = vectors.scaled(self.factor, result if self.seed is None else array(self.seeded(result)))
+        result = vectors.scaled(self.factor, result if self.seed is None else vectors.array(self.seeded(result)))
         first *= curvatures
-        first += host(matvec(changes, result))
-        result -= vecmat(array(vecmat(first, inverse)), steps)
+        first += vectors.overlaps(changes, result)
+        result -= vectors.combination(vectors.vecmat(first, inverse), steps)
         return result
 
     def _conjugated(self, step: Vector, change: Vector, curvature: Any, last: int) -> tuple[Vector, Vector, Any]:
@@ -135,7 +134,7 @@ class InverseHessian:
         steps, _, inverse, _ = self._filled()
         if self.count > self.memory:  # the oldest pair leaves
             inverse[..., place, :] = 0
-        column = vectors.matvec(inverse, vectors.host(vectors.matvec(steps, change)))
+        column = vectors.matvec(inverse, vectors.overlaps(steps, change))
         column[..., place] = -1
         inverse[..., place] = vectors.scaled(-1 / curvature, column)
         self.last_curvature = curvature

@@ -14,7 +14,7 @@ Array: TypeAlias = NDArray[Any]
 # Below this size a call into torch costs more than the arithmetic, so the solver works in NumPy. Above it NumPy's BLAS
 # would start threads, which fight with torch's.
 ON_DEVICE_FROM = 10_000
-_LONG, _VERY_LONG = 2_000, 8_000
+_LONG = 2_000
 
 
 class Vectors:
@@ -34,6 +34,14 @@ class Vectors:
 
     def vecmat(self, vector: Vector, matrix: Vector) -> Vector:
         return vector.dot(matrix)
+
+    def overlaps(self, rows: Vector, vector: Vector) -> Array:
+        """The product of each row with `vector`, on the host."""
+        return self.host(self.matvec(rows, vector))
+
+    def combination(self, weights: Array, rows: Vector) -> Vector:
+        """The sum of the rows with these `weights` from the host."""
+        return self.vecmat(self.array(weights), rows)
 
     def scaled(self, factor: Any, vector: Vector) -> Vector:
         """`factor` times `vector`, which may be overwritten."""
@@ -88,7 +96,7 @@ class ShortVectors(Vectors):
     """
 
     dot, scaled, added = blas.ddot, blas.dscal, blas.daxpy
-    matvec = vecmat = staticmethod(np.ndarray.dot)  # type: ignore[assignment]
+    matvec = vecmat = overlaps = combination = staticmethod(np.ndarray.dot)  # type: ignore[assignment]
     host = staticmethod(np.asarray)  # type: ignore[assignment]
 
 
@@ -121,10 +129,8 @@ def largest(vector: Vector) -> float:
     """The largest entry in size; NaN if any entry is."""
     if not isinstance(vector, np.ndarray):
         return float(abs(vector).max())
-    if len(vector) > _VERY_LONG:  # two reads cost less than a temporary
-        return max(vector.item(vector.argmax()), -vector.item(vector.argmin()))
-    sizes = abs(vector)
-    return sizes.item(sizes.argmax())  # half the cost of max
+    high, low = vector.item(vector.argmax()), -vector.item(vector.argmin())  # a third of the cost of abs and max
+    return low if low > high else high
 
 
 def ratio(sizes: Vector) -> float:
