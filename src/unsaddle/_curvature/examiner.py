@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._objective import Array, Point, Vector, largest, ratio
+from .certificate import Kind
 from .dense import DenseHessian
 from .face import Face, face_at, unfixed
 from .finding import Finding
@@ -14,6 +15,7 @@ from .hessian import Hessian, Scheme
 from .inquiry import Course, Doubt, Inquiry
 from .invariance import confirm_invariance
 from .krylov import KrylovHessian
+from .large_units import lengthen_sizes
 from .offset import is_outsize, shorten_lengths
 from .scaling import UNIT_MISMATCH, balance, mild_scale, natural_sizes, slopes_show_units, trusted_scale
 from .setting import Setting
@@ -44,7 +46,7 @@ class Examiner:
         if objective.limits is not None:
             self.size = int((objective.limits[1] > objective.limits[0]).sum())
         self._unfixed: Vector | None = None
-        self._resizes, self._shortenings = True, 0
+        self._resizes, self._shortenings, self._lengthenings = True, 0, 0
         self._lengths_checked_at: Vector = None
 
     def _select(self, point: Point) -> None:
@@ -170,6 +172,14 @@ class Examiner:
         self.scheme, self._shortenings = Scheme(exact=objective.source.has_products), self._shortenings + 1
         return True
 
+    def _finds_large_units(self, finding: Finding) -> bool:
+        """Whether variables only looked flat because their size was far too short, and it has now been lengthened."""
+        if not (finding.rests_on_flats and finding.spectrum) or self._lengthenings == _MOST_RESIZINGS:
+            return False
+        if found := lengthen_sizes(finding.spectrum):
+            self.scheme.share, self._lengthenings = None, self._lengthenings + 1
+        return found
+
     def examine(self, point: Point, course: Course | None = None, dense: bool | None = None) -> Finding:
         """The verdict on `point`. A descent passes its `course`; without one the point is judged on its own."""
         setting, objective = self.setting, self.setting.objective
@@ -192,7 +202,10 @@ class Examiner:
                 continue
             try:
                 inquiry = Inquiry(survey.source.spectrum, survey.face, survey.spectrum, course)
-                return confirm_invariance(setting, reach_verdict(inquiry))
+                finding = confirm_invariance(setting, reach_verdict(inquiry))
+                if finding.kind is Kind.MINIMUM and survey.spectrum.hides_units and self.size <= _NEVER_DENSE:
+                    return self.examine(point, course, dense=True)
+                return self.examine(point, course, dense) if self._finds_large_units(finding) else finding
             except Doubt as doubt:
                 dense = dense or self.size <= (_NEVER_DENSE if doubt.about_scale else _DENSE_IN_DOUBT)
                 if doubt.about_scale:

@@ -50,6 +50,11 @@ class Finding:
         """Whether the verdict is one that a descent earns by stepping too far, onto level ground."""
         return self.message is LEVELS_OFF or self.message is PLATEAU
 
+    @property
+    def rests_on_flats(self) -> bool:
+        """Whether the verdict is that flat directions showed nothing."""
+        return self.message is PLATEAU or (self.kind is Kind.MINIMUM and self.degenerate)
+
     @classmethod
     def all_fixed(cls, point: Point) -> "Finding":
         return cls(Kind.MINIMUM, "the bounds hold every variable", point)

@@ -70,6 +70,7 @@ class KrylovSpectrum(Spectrum):
         below, above = spread(self._rows / self._weights, self.vectors)
         noisy = self.hessian.noisy  # then scaling a small row up would scale its noise up too
         # Even with an answer, rows this large mean that the steps were too long for their variables.
+        self.hides_units = above > 3 * UNIT_MISMATCH and isinstance(self.scale, float)
         if above > 3 * UNIT_MISMATCH or (self.hessian.careful and not noisy) or not self.finite:
             return True
         return not answered and max(below * (not noisy), above) > UNEVEN
@@ -82,6 +83,8 @@ class KrylovSpectrum(Spectrum):
         if not (self.finite and self.size < SCALING_FAILED):
             self.hessian.steps = self._steps
             self._begin(Frame())
+        else:
+            self.hides_units = False
 
     def _begin(self, frame: Frame) -> None:
         self._chart = Chart(frame, self.movable, self.setting.domain.projector(self.point.x, frame.scale, self.movable))

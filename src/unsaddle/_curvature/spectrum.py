@@ -48,6 +48,7 @@ class Spectrum(ABC):
     finite = True
     rescaled = False  # Lanczos runs in other coordinates than the user's
     may_be_inflated = False  # and they may have blown up curvature that the remaining gradient explains
+    hides_units = False  # the rows differ as widely as units do, and no scale has been found for them
 
     def __init__(self, hessian: Hessian, movable: Vector | None) -> None:
         self.hessian, self.movable = hessian, movable

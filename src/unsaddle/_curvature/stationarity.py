@@ -1,5 +1,7 @@
 """Whether a point is stationary."""
 
+import math
+
 from .._objective import Point, largest, norm
 from .certificate import Kind
 from .finding import Finding
@@ -8,6 +10,7 @@ from .model import is_negligible
 from .setting import LONG_STEP, NEGLIGIBLE_STEP, STIFF
 
 _SHORT_STEP = 100 * NEGLIGIBLE_STEP  # as a share of the variables' values
+_CLEAR_PULL = 1e5  # times the gain that a descent may leave
 
 
 def _is_stationary(inquiry: Inquiry) -> bool:
@@ -40,7 +43,10 @@ def _overlooked_slope(inquiry: Inquiry) -> Point | None:
     if inquiry.newton.gain:
         return None
     prober, (x, f, _) = inquiry.prober, inquiry.point
-    pulls = inquiry.spectrum.residual * abs(x) * (abs(x) >= prober.lengths)  # near zero a value shows no size
+    pulls = inquiry.spectrum.residual * abs(x)
+    # Near zero a value shows no size, so there a pull counts only if it is large beside the drop so far.
+    clear = _CLEAR_PULL * inquiry.course.allowed_gain if inquiry.course else math.inf
+    pulls = pulls * ((abs(x) >= prober.lengths) | (abs(pulls) > clear))
     if not _SHORT_STEP * float(abs(pulls).sum()) > 10 * prober.threshold:
         return None
     step = pulls * abs(x) * (-_SHORT_STEP / largest(pulls))

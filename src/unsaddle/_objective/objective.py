@@ -183,6 +183,18 @@ class Objective:
     def shorten(self, x: Vector, lengths: Vector) -> None:
         """Take `lengths` as the variables' size near `x`. What was measured over longer steps no longer holds."""
         self.offset = Offset(x, lengths)
+        self._forget_steps()
+
+    def lengthen(self, lengths: Vector) -> None:
+        """Take the variables' size to be at least `lengths`, as if `x_scale` had said so."""
+        as_given = self.scale is self.x_scale
+        self.x_scale = lengths.clip(min=self.x_scale)
+        self.scale = self.x_scale if as_given else lengths.clip(min=self.scale)
+        if self.offset is not None:
+            self.offset = self.offset._replace(lengths=lengths.clip(min=self.offset.lengths))
+        self._forget_steps()
+
+    def _forget_steps(self) -> None:
         self.forget_noise()
         if self.differences:
             self.differences.steps = np.zeros(self.size)

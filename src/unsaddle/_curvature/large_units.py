@@ -1,0 +1,48 @@
+"""Variables in units so large that they show nothing at the size which their value suggests, as at zero."""
+
+import numpy as np
+
+from .._objective import Objective, Point, Vector, largest
+from .idle import idle_variables
+from .spectrum import Spectrum
+
+_NEAREST, _FARTHEST, _STRIDE = 1e2, 1e14, 4.0  # times the assumed size
+# A variable is felt once it changes the value by this share of its variation, and by this many times the noise.
+_FELT_SHARE, _FELT_NOISE = 1e-6, 300.0
+_HIGHEST_POWER = 5
+
+
+def _effects(objective: Objective, point: Point, step: Vector) -> Vector:
+    """About how much each entry of `step` changes the value."""
+    x, f, g = point
+    if not objective.differences:
+        step = objective.inward(x, step)
+        return abs(step * (objective.gradient(x + step) - g))
+    effects = np.zeros(len(x))
+    for index in np.flatnonzero(step).tolist():
+        effects[index] = abs(objective.value(x + objective.inward(x, step * (np.arange(len(x)) == index))) - f)
+    return effects
+
+
+def lengthen_sizes(spectrum: Spectrum) -> bool:
+    """Raise the size of idle variables to the distance at which each is felt, if that is far longer."""
+    objective, point, lengths = spectrum.objective, spectrum.point, spectrum.hessian.lengths
+    if spectrum.hessian.bending is not None or (unfelt := idle_variables(spectrum)) is None:
+        return False
+    variation = max(abs(point.f), objective.first_value - point.f)
+    least = max(_FELT_SHARE * variation, _FELT_NOISE * objective.noise(point.f))
+    unit, factor, factors = lengths * spectrum.setting.signs(), _NEAREST, 0 * lengths
+    before = _effects(objective, point, factor * unit * unfelt)
+    unfelt = unfelt & (before < least)
+    if bool(unfelt.any()):
+        unfelt = unfelt & ~(_effects(objective, point, _FARTHEST * unit * unfelt) < least)
+    while factor < _FARTHEST and bool(unfelt.any()):
+        factor *= _STRIDE
+        effects = _effects(objective, point, factor * unit * unfelt)
+        gradual = effects < _STRIDE**_HIGHEST_POWER * before  # the edge of a plateau sets in all at once
+        factors = objective.vectors.xp.where(unfelt & (effects >= least) & gradual, factor, factors)
+        unfelt, before = unfelt & (effects < least), effects
+    if not largest(factors) > 0:
+        return False
+    objective.lengthen(lengths * factors)
+    return True
