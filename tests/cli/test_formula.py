@@ -35,6 +35,7 @@ def slopes_by_differences(formula, point, step=1e-6):
         ("x⁴ − 2×x² + y⁻¹", X**4 - 2 * X**2 + 1 / Y),
         ("x¹⁰·y ÷ π", X**10 * Y / math.pi),
         ("x^½ + √(y)", X**0.5 + Y**0.5),
+        ("x - √x/2 + √2·√ y", X - X**0.5 / 2 + (2 * Y) ** 0.5),
         ("𝑥\u00a0–\u200b（𝑦）", X - Y),
     ],
 )
@@ -128,6 +129,10 @@ def test_batches_agree_with_python_and_with_the_complex_step(text):
         ("'x'", "expected a number"),
         ("[x for x in y]", "an operator is missing"),
         ("x < 1", "found '<'"),
+        ("√x²", "write sqrt(x)"),
+        ("√2x", "an operator is missing"),
+        ("√sin(x)", "write sqrt(x)"),
+        ("sin(πx)", "write π*x"),
         ("x+" * MAX_LENGTH + "x", "longer than"),
         ("(" * 3000 + "x" + ")" * 3000, "nested more than"),
         ("-" * 3000 + "x", "nested more than"),

@@ -96,6 +96,8 @@ def test_a_variable_that_is_not_named_is_free():
         ("x=0:1,x=2:3", "twice"),
         ("x+y<=1", "constraint"),
         ("x<=y", "general constraint"),
+        ("-1<=x,y<=1", "write -1<=x<=1,-1<=y<=1 for a box"),
+        ("1 ≥ x, y ≥ 0", "ambiguous"),
     ],
 )
 def test_unclear_bounds_are_refused(text, advice):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -167,12 +167,27 @@ def _as_range(item: str, names: Sequence[str]) -> str:
     return f"{parts[1]}={parts[0]}:{parts[2]}"
 
 
+def _refuse_shared_range(items: list[str], names: Sequence[str]) -> None:
+    """`-1<=x,y<=1` is a box in a textbook, but as a list it is two open ranges."""
+    for first, second in pairwise(items):
+        opens, closes = (
+            re.fullmatch(f"([^<>]+)([<>])=?({NAME})", first),
+            re.fullmatch(f"({NAME})([<>])=?([^<>]+)", second),
+        )
+        if opens and closes and opens[2] == closes[2] and opens[3] != closes[1] and {opens[3], closes[1]} <= {*names}:
+            both = ",".join(f"{opens[1]}{opens[2]}={name}{opens[2]}={closes[3]}" for name in (opens[3], closes[1]))
+            raise ValueError(
+                f"{first + ',' + second!r} is ambiguous: write {both} for a box, or start each limit with its variable"
+            )
+
+
 def read_bounds(text: str, names: Sequence[str], size: int) -> list[tuple[float, float]]:
     """One (lower, upper) pair for each of `size` variables, from one range for all, a range for each, or by name."""
     # The space in `0: 1` lies inside a range, and that in `0: 1:2` between two.
     text = _unwrapped(re.sub(r": (?=[-+\w.]+(?:[ ,;)\]]|$))", ":", _tidy(text)))
     if not re.search(r"[:=<>]|\.\.", text) and all(len(_split(_unwrapped(item))) == 1 for item in _split(text)):
         return [_range(text)] * size
+    _refuse_shared_range(_items(text), names)
     items = [(name, _range(sides)) for name, sides in (_named(_as_range(item, names)) for item in _items(text))]
     if any(name for name, _ in items):
         lower = _by_name((name, low) for name, (low, _) in items if low != -math.inf)

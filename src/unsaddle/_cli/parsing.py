@@ -19,12 +19,14 @@ NAME = r"[^\W\d]\w*(?:\[\d+\])?"
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 _TOKEN = re.compile(rf"{NUMBER}|{NAME}|\*\*|\S")
+# A root without brackets covers one number or name, unless a power or a call leaves its reach in doubt.
+_ROOT = re.compile(rf"√\s*(?:(?>({NUMBER}|{NAME}))(?!\s*(?:[\^(]|\*\*))|(?=([([{{])))?")
 _SYNONYMS = {"ln": "log", "fabs": "abs", "power": "pow", "minimum": "min", "maximum": "max"}
 _SIGNS = str.maketrans(
     dict.fromkeys("−–—‐‑", "-")
     | dict.fromkeys("×·⋅∙∗\N{INVISIBLE TIMES}", "*")
     | dict.fromkeys("÷∕⁄", "/")
-    | {"√": " sqrt", "∞": "inf", "≤": "<=", "≥": ">="}
+    | {"∞": "inf", "≤": "<=", "≥": ">="}
 )
 _HINTS = {
     "|": "write abs(x) for |x|",
@@ -44,7 +46,8 @@ def plain(text: str) -> str:
     text = "".join(_marked(character) for character in text)
     text = re.sub(r"(?:<super>.)+", lambda run: f"^({run[0].replace('<super>', '')})", text)
     text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
-    return "".join(character for character in text if unicodedata.category(character) != "Cf")
+    text = "".join(character for character in text if unicodedata.category(character) != "Cf")
+    return _ROOT.sub(lambda root: f" sqrt({root[1]})" if root[1] else " sqrt" if root[2] else " sqrt ", text)
 
 
 def _marked(character: str) -> str:
@@ -69,6 +72,7 @@ class _Parser:
     def __init__(self, text: str, variables: Collection[str]) -> None:
         self.text = plain(text).strip()
         self.tokens = list(_TOKEN.finditer(self.text))
+        self.variables = variables
         self.constants = {name: value for name, value in CONSTANTS.items() if name not in variables}
         self.position = self.depth = 0
         self.names: set[str] = set()
@@ -158,6 +162,8 @@ class _Parser:
             return self.constants[token]
         if token.lower() in ("inf", "infinity", "nan"):
             return self.finite(float(token))
+        if token not in self.variables and re.fullmatch(r"π[^\W\d_]|[^\W\d_]π", token):
+            self.fail(f"an operator is missing: for a product, write {'*'.join(token)}")
         if self.peek() == "(":
             name = token[:40]
             self.fail(
