@@ -9,6 +9,8 @@ import torch
 from scipy import stats
 from sklearn.datasets import load_digits
 from torch import nn
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
 from torch.optim import LBFGS, SGD, Adam
 
 from unsaddle.torch import NoisySGD, Perturbed, PerturbedGD
@@ -222,8 +224,8 @@ def test_a_parameter_released_on_a_saddle_is_kicked_before_the_run_ends(held_by,
 
     for step in range(1000):
         if step == steps_frozen:
-            checkpoint, optimizer = optimizer.state_dict(), make()
-            optimizer.load_state_dict(checkpoint)
+            saved, optimizer = optimizer.state_dict(), make()
+            optimizer.load_state_dict(saved)
         held = step < steps_frozen
         by_rate = held_by == "lr" or (held_by != "requires_grad" and step == 0)
         y.requires_grad_(not held or by_rate)
@@ -231,3 +233,36 @@ def test_a_parameter_released_on_a_saddle_is_kicked_before_the_run_ends(held_by,
         optimizer.step(closure)
     assert optimizer.converged
     assert abs(y.item()) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("by_rate", [False, True])
+def test_a_distributed_checkpoint_remembers_what_the_kick_left_out(by_rate, tmp_path):
+    def make():
+        model = nn.ParameterList([torch.ones(1), torch.zeros(1)])
+        model[1].requires_grad_(by_rate)
+        groups = [{"params": [model[0]]}, {"params": [model[1]], "lr": 0.0 if by_rate else 0.1}]
+        return model, PerturbedGD(groups, lr=0.1, t_thresh=200, seed=0)
+
+    def converge():
+        def closure():
+            optimizer.zero_grad()
+            loss = sum((each @ each - 1) ** 2 for each in model)
+            loss.backward()
+            return loss
+
+        for _ in range(700):
+            optimizer.step(closure)
+        assert optimizer.converged
+
+    model, optimizer = make()
+    converge()
+    checkpoint.save(get_optimizer_state_dict(model, optimizer), checkpoint_id=tmp_path)
+    model, optimizer = make()
+    checkpoint.load(state := get_optimizer_state_dict(model, optimizer), checkpoint_id=tmp_path)
+    set_optimizer_state_dict(model, optimizer, state)
+    assert optimizer.converged
+    model[1].requires_grad_()
+    optimizer.param_groups[1]["lr"] = 0.1
+    converge()
+    assert abs(model[1].item()) == pytest.approx(1, abs=1e-4)

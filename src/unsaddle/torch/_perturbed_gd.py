@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -134,10 +134,23 @@ class PerturbedGD(Perturbed):
         super().add_param_group(param_group)
         self._forget_anchor()
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        run, numbered = self._run(), _state.numbered(self.param_groups)
+        # Distributed checkpoints load only the keys that a new optimizer has, and no state for a frozen parameter.
+        if run["kick_count"] and "pgd_left_out" not in run:
+            self._leave_out(i for i, group, each in numbered if not (group["lr"] and self.state.get(each)))
+
+    def _leave_out(self, indices: Iterable[int]) -> None:
+        """Absent when empty, since distributed checkpoints must hold every key that a new optimizer has."""
+        self._run().pop("pgd_left_out", None)
+        if left_out := tuple(indices):
+            self._run()["pgd_left_out"] = left_out
+
     def _forget_anchor(self) -> None:
         run = self._run()
         run.update(pgd_converged=False, pgd_since_kick=run["pgd_test_after"] + 1)
-        run.pop("pgd_left_out", None)
+        self._leave_out(())
 
     @torch.compiler.disable
     @torch.no_grad()
@@ -213,10 +226,7 @@ class PerturbedGD(Perturbed):
         deviation = float(torch.tensor((run["kick_radius"] or _BALL_RADIUS) / math.sqrt(squares), dtype=torch.float32))
         for index, parameter in movable.items():
             kick(parameter, deviation, seed, step, index)
-        # Absent when empty: distributed checkpoints must hold every key that a new optimizer has.
-        run.pop("pgd_left_out", None)
-        if left_out := tuple(index for index, _, _ in _state.numbered(self.param_groups) if index not in movable):
-            run["pgd_left_out"] = left_out
+        self._leave_out(index for index, _, _ in _state.numbered(self.param_groups) if index not in movable)
         slowest = min(float(group["lr"]) for group, _ in self._moving())
         run["pgd_test_after"] = run["pgd_t_thresh"] or max(200, math.ceil(100 / slowest))
         run.update(pgd_anchor_value=value, pgd_since_kick=0, kick_count=run["kick_count"] + 1)
