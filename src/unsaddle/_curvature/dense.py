@@ -150,6 +150,8 @@ class DenseSpectrum(Spectrum):
             self.indices, self.matrix = dense.indices[kept], dense.matrix[np.ix_(kept, kept)]
         self._scale = dense.host_scale[self.indices]
         scaled = self.matrix * self._scale * self._scale[:, None]
+        if not math.isfinite(scaled.sum()):  # entries near the end of the float range
+            scaled, self.finite = np.zeros_like(scaled), False
         self._tangents = self._tangent_basis(self.scale)
         if self._tangents is None:
             self.values, self.basis = np.linalg.eigh(scaled)
@@ -349,7 +351,7 @@ class DenseSpectrum(Spectrum):
             lowest = 1 / float(np.linalg.eigvalsh(self._inverse(self.values))[-1])
         if self.lowest > error:
             return lowest, highest, lowest * (1 - error / self.lowest)
-        margin = error / float(self._scale.min()) ** 2
+        margin = float(error / self._scale.min() ** 2)
         if self.negative and lowest > -1e-12 * highest:
             lowest = self.lowest_direction()[1]
         return lowest, highest, lowest - margin

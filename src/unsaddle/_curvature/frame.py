@@ -72,7 +72,7 @@ def frame_of(metric: InverseHessian) -> Frame:
     if not isinstance(steps, np.ndarray) or count < 16 or metric.count < min(size / 3, 128):
         return Frame(scale)
     basis = np.eye(size) if count >= size else np.linalg.qr((np.asarray(steps, float) / scale).T)[0].T
-    values, rotation = np.linalg.eigh(metric.on(basis / scale))
+    values, rotation = np.linalg.eigh(np.nan_to_num(metric.on(basis / scale), posinf=0.0, neginf=0.0))
     if not values[0] > 0:
         return Frame(scale)
     stretches = np.minimum(values**0.5, _LONGEST_STRETCH)

@@ -110,7 +110,7 @@ class Lanczos:
         if k < self.room:
             self._keep(k, current)
         following, alpha = self._recur(k, previous, current)
-        beta = self._vectors.dot(following, following) ** 0.5
+        beta = norm(following)
         complete = self._orthogonal and self.dimension <= k + 1 <= self.room
         if math.isfinite(beta) and (complete or beta < 1e-14 * abs(alpha)):
             beta = 0.0

@@ -45,7 +45,8 @@ def _seed_beside(spectrum: Spectrum, step: Vector, rise: float) -> tuple[Vector,
 
     Variables that scaling has blown up are far stiffer out there than the spectrum says, and are held back alone.
     """
-    floor, size = 8 * rise / norm(step) ** 2, spectrum.size
+    length = norm(step) or math.inf
+    floor, size = 8 * rise / length / length, spectrum.size
     seed, factor = spectrum.seed(floor=min(floor, size) or floor)
     if seed is None or not floor > size > 0:
         return seed, factor

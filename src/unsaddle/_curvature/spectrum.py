@@ -106,7 +106,7 @@ class Spectrum(ABC):
         """Check the gradient against the value over a longer step, if the trial's was lost in the value's noise."""
         if self.size <= 9 * self.error:
             return True
-        amplitude = math.sqrt(1e3 * self.objective.noise(self.point.f) / (self.size * self.dimension))
+        amplitude = math.sqrt(1e3 * self.objective.noise(self.point.f) / (self.size * self.dimension or math.inf))
         if amplitude < 2 * self.shortest_trial():
             return True
         step = amplitude * self.scale * self.setting.signs() * (1.0 if self.movable is None else self.movable)

@@ -96,8 +96,8 @@ class InverseHessian:
         forward = vectors.dot(step, last_change) / last_curvature
         backward = vectors.dot(change, last_step) / last_curvature
         share = last_curvature / curvature
-        overlap = forward * backward * share
-        fits = ((forward - backward) ** 2 * share < _MOST_ASYMMETRY**2) & (overlap > 0) & (overlap < 0.999)
+        overlap, gap = forward * backward * share, forward - backward
+        fits = (gap * gap * share < _MOST_ASYMMETRY**2) & (overlap > 0) & (overlap < 0.999)
         if fits is False:
             return step, change, curvature
         step = vectors.added(last_step, step, self.size, -forward * fits)

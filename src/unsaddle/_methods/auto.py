@@ -184,7 +184,7 @@ class Auto:
         # Damped as Levenberg would: far from a minimum, slight curvature is no reason for a long step.
         slope = largest(spectrum.residual * spectrum.scale)
         radius = self.objective.vectors.median(spectrum.hessian.lengths / spectrum.scale)
-        seed, factor = spectrum.seed(floor=_DAMPING * slope / radius)
+        seed, factor = spectrum.seed(floor=_DAMPING * slope / (radius or math.inf))
         if seed is not None and seed.ndim == 1:  # on a straight slope a variable has no curvature, whatever its unit
             seed = seed / (1 + factor * seed * abs(spectrum.residual) / spectrum.hessian.lengths)
         descent.restart(seed, factor)

@@ -91,7 +91,7 @@ def krylov_model(hessian: Hessian, dimension: int, update: Vector | None, residu
 
 def _diagonalize(matrix: Array, gram: Array, basis: Vector) -> Model | None:
     """The model from the Hessian and the inner products of basis vectors that need not be independent."""
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(1e4 * (matrix + gram)).all():  # whitening may enlarge it that much
         return None
     weights, axes = np.linalg.eigh(gram)
     whitening = axes[:, weights > 1e-4] / np.sqrt(weights[weights > 1e-4])

@@ -15,6 +15,7 @@ Array: TypeAlias = NDArray[Any]
 # would start threads, which fight with torch's.
 ON_DEVICE_FROM = 10_000
 _LONG = 2_000
+_LEAST_SQUARES = 1e-300
 
 
 class Vectors:
@@ -122,7 +123,11 @@ def host_vectors(size: int) -> Vectors:
 
 
 def norm(vector: Vector) -> float:
-    return float(vector.dot(vector)) ** 0.5
+    squares = float(vector.dot(vector))
+    # A product of many probabilities has a gradient whose squares underflow.
+    if squares < _LEAST_SQUARES and len(vector) and (size := largest(vector)):
+        return size * float((vector / size).dot(vector / size)) ** 0.5
+    return squares**0.5
 
 
 def largest(vector: Vector) -> float:
