@@ -315,3 +315,12 @@ def test_a_ritz_vector_is_rebuilt_after_its_basis_has_made_room(monkeypatch):
     before = lanczos.combine(lanczos.ritz(0).coefficients)
     lanczos.make_room()
     assert lanczos.room == 0 and lanczos.combine(lanczos.ritz(0).coefficients) == pytest.approx(before, abs=1e-6)
+
+
+def test_an_eigensolver_that_does_not_converge_is_replaced(monkeypatch):
+    def fails(matrix):
+        raise np.linalg.LinAlgError("Eigenvalues did not converge")
+
+    monkeypatch.setattr(np.linalg, "eigh", fails)
+    certificate = unsaddle.classify(lambda x: x[0] ** 2 + 3 * x[1] ** 2, [0, 0])
+    assert certificate.kind == "minimum" and certificate.lambda_min == pytest.approx(2, rel=1e-4)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from .._objective import Array, Vector, norm, ratio
 from .hessian import Hessian
@@ -22,6 +23,13 @@ _UNFELT = 1e-18
 # The margin of a bound from differences, for the truncation error of the diagonal, which nothing measures.
 TRUNCATION = 1e-5
 ROUNDINGS = 8  # the error of an exact Hessian's entry, in units of the precision
+
+
+def _eigenpairs(matrix: Array) -> tuple[Array, Array]:
+    try:
+        return np.linalg.eigh(matrix)
+    except np.linalg.LinAlgError:  # divide and conquer fails on the odd matrix with many equal eigenvalues
+        return scipy.linalg.eigh(matrix, driver="ev")
 
 
 def equilibrate(matrix: Array, errors: Array) -> Array:
@@ -154,9 +162,9 @@ class DenseSpectrum(Spectrum):
             scaled, self.finite = np.zeros_like(scaled), False
         self._tangents = self._tangent_basis(self.scale)
         if self._tangents is None:
-            self.values, self.basis = np.linalg.eigh(scaled)
+            self.values, self.basis = _eigenpairs(scaled)
         else:
-            self.values, rotation = np.linalg.eigh(self._tangents.T @ scaled @ self._tangents)
+            self.values, rotation = _eigenpairs(self._tangents.T @ scaled @ self._tangents)
             self.basis = self._tangents @ rotation
         self.dimension = len(self.values)
         self.lowest = float(self.values[0]) if self.dimension else math.inf
@@ -171,7 +179,7 @@ class DenseSpectrum(Spectrum):
         if project is None or not len(self.indices):
             return None
         rows = [self._take(project(self._put(unit))) for unit in np.eye(len(self.indices))]
-        values, basis = np.linalg.eigh(rows)
+        values, basis = _eigenpairs(np.array(rows))
         return basis[:, values > 0.5]
 
     def _take(self, v: Vector) -> Array:
@@ -250,7 +258,7 @@ class DenseSpectrum(Spectrum):
         if kept.all() or self._tangents is not None:
             return []
         scale = self._scale * kept
-        values, basis = np.linalg.eigh((self.matrix * scale * scale[:, None])[np.ix_(kept, kept)])
+        values, basis = _eigenpairs((self.matrix * scale * scale[:, None])[np.ix_(kept, kept)])
         weak = basis.T[values <= max(HTOL * abs(values).max(), self.resolution)][:_MOST_OVERSHADOWED]
         rows = np.zeros((len(weak), len(kept)))
         rows[:, kept] = weak

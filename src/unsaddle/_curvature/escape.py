@@ -12,6 +12,8 @@ from .spectrum import Spectrum
 
 _WILD = 100.0
 _FIRST_STEP = 0.6  # as a share of the variables' size
+_NUDGE = 1e-3  # the same
+_REVIVAL_GAINS = (1e-3, 1e-5, 1e-7)  # for each variable, as shares of the drop so far
 
 
 def _into_cone(spectrum: Spectrum, direction: Vector, inward: Vector) -> tuple[Vector, float]:
@@ -65,6 +67,23 @@ def _shares_left(length: float) -> list[float]:
     return [0.5, *(0.2 / 3**k for k in range(1 + round(math.log(min(max(length, 1.0), 1e15), 3)))), 0.0]
 
 
+def _revivals(prober: Prober) -> list[Point]:
+    """Probes that bring back the variables whose slope, faint as it is, leads along an exponential to lower ground."""
+    objective, (x, f, g), xp = prober.objective, prober.point, prober.objective.vectors.xp
+    nudge = objective.inside(x - _NUDGE * xp.sign(g) * prober.lengths) - x
+    if objective.differences or not prober.domain.reach(nudge) > 1:
+        return []
+    nudge = nudge * (abs(nudge * (objective.gradient(x + nudge) - g)) < prober.threshold)  # those without effect
+    growth = xp.log(objective.gradient(x + nudge) / g)
+    e_fold = xp.where((growth > 1e-6) & (growth < math.inf), nudge / growth, 0.0)
+    drop, probes = objective.first_value - f, []
+    for gain in _REVIVAL_GAINS:
+        step = xp.nan_to_num(e_fold * xp.log(gain * drop / abs(g * e_fold)).clip(min=0.0), posinf=0.0)
+        if largest(step) > 0:
+            probes.append(prober.at(step, min(1.0, prober.domain.reach(step))))
+    return probes
+
+
 def retreat(setting: Setting, finding: Finding, origin: Vector, least_gain: float) -> Point | None:
     """A lower point on the way back to `origin`, in the variables that have lost their effect.
 
@@ -83,5 +102,5 @@ def retreat(setting: Setting, finding: Finding, origin: Vector, least_gain: floa
         for way in ways
         for left in _shares_left(largest(way / sizes))
     ]
-    lower = [probe for probe in probes if -math.inf < probe.f < f - prober.threshold]
+    lower = [probe for probe in probes + _revivals(prober) if -math.inf < probe.f < f - prober.threshold]
     return min(lower, key=lambda probe: probe.f, default=None)

@@ -17,7 +17,9 @@ def _effects(objective: Objective, point: Point, step: Vector) -> Vector:
     x, f, g = point
     if not objective.differences:
         step = objective.inward(x, step)
-        return abs(step * (objective.gradient(x + step) - g))
+        slopes = objective.gradient(x + step)
+        # A slope that stays may be rounding, and one that vanishes has met a floor.
+        return abs(step) * objective.vectors.xp.minimum(abs(slopes - g), abs(slopes))
     effects = np.zeros(len(x))
     for index in np.flatnonzero(step).tolist():
         effects[index] = abs(objective.value(x + objective.inward(x, step * (np.arange(len(x)) == index))) - f)

@@ -47,6 +47,17 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     return not ((rough and is_scale_free(prober, back, behind)) or is_floor(prober, back, behind, abs(rise)))
 
 
+def way_along_a_tail(prober: Prober, direction: Vector) -> Vector | None:
+    """The way from a wall, however far off, if the objective only levels off from there along ±`direction`."""
+    sides = [prober.unit(side) for side in (direction, -direction)]
+    felt = [unit for unit, reach in sides if not abs(prober.rise(unit, reach)) <= 100 * prober.threshold]
+    if len(felt) != 1:
+        return None
+    wall = prober.ray(felt[0], 1.0)
+    way = -2 * max(wall.distance, 1.0) * felt[0]
+    return way if wall.outcome is not Outcome.LEVEL and levels_off(prober, way) else None
+
+
 def has_descended(prober: Prober) -> bool:
     """Whether the way back to the start would show a clear rise."""
     return prober.objective.first_value - prober.point.f > 1e3 * prober.threshold

@@ -22,5 +22,8 @@ def check_bounded(objective: Objective, origin: Point, point: Point, deepest: fl
         raise unbounded(f)
     size, drop = largest(x), origin.f - f
     if drop > 0 and size > _FARTHEST and size > _FARTHEST * largest(objective.lengths(origin.x)):
-        later_fall = objective.value(origin.x + _FIRST_STRETCH * (x - origin.x)) - f
-        raise unbounded(f) if _FIRST_STRETCH * drop < later_fall <= drop else Ending(Status.UNDECIDED, LEVELS_OFF)
+        back = (1 - _FIRST_STRETCH) * (origin.x - x)
+        # The far variables must matter themselves: a logit that has lost its effect can be thrown anywhere.
+        later_fall, of_far = (objective.value(x + back * which) - f for which in (1, abs(x) > size / _FARTHEST**0.5))
+        falls = _FIRST_STRETCH * drop < later_fall <= drop and not abs(of_far) <= objective.noise(f)
+        raise unbounded(f) if falls else Ending(Status.UNDECIDED, LEVELS_OFF)
