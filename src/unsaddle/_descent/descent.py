@@ -6,6 +6,7 @@ from .._domain import Domain
 from .._objective import Objective, Point, Vector, largest
 from .lbfgs import InverseHessian
 from .line_search import MOST_TRIALS, Trial, between, is_exhausted, is_far_enough, is_low_enough, longer
+from .rays import across_rays
 
 
 class Descent:
@@ -14,6 +15,7 @@ class Descent:
     def __init__(self, objective: Objective, domain: Domain, point: Point, memory: int) -> None:
         self.objective, self.domain, self._dot = objective, domain, objective.vectors.dot
         self.metric = InverseHessian(objective.vectors, objective.size, memory)
+        self.ray_length = 0  # if the steps are to stay square to rays
         self.move_to(point)
 
     def move_to(self, point: Point, gradient: Vector | None = None) -> None:
@@ -42,7 +44,13 @@ class Descent:
         """The proposed step and the slope along it, which is minus twice the expected gain."""
         if self._aim is None:
             direction = self.domain.direction(self.point.x, self.gradient, self.metric)
-            self._aim = direction, self._dot(direction, self.gradient)
+            slope = self._dot(direction, self.gradient)
+            if self.ray_length:
+                if (across := across_rays(self.point, direction, slope, self.ray_length)) is None:
+                    self.ray_length = 0
+                else:
+                    direction, slope = across, self._dot(across, self.gradient)
+            self._aim = direction, slope
         return self._aim
 
     def step(self, share: float = 1.0) -> bool:

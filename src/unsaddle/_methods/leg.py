@@ -3,8 +3,9 @@
 import math
 from enum import Enum, auto
 
-from .._curvature.setting import LONG_STEP
+from .._curvature.setting import GTOL, LONG_STEP
 from .._descent import Descent
+from .._descent.rays import ray_length
 from .._objective import Point, Vector, largest
 from .run import Run
 from .stopping import CREEPING_STEPS, gains_little, gradient_goal, is_idle, makes_progress, moves_little
@@ -67,6 +68,9 @@ class Legs:
         return x - (x if self.arrival is None else self.arrival)
 
     def descend(self) -> Pause:
+        # Bounds break a symmetry of scale, and in uneven units no direction is square to a ray.
+        plain = self.descent.domain.straight and self.least_strictness == 1
+        self.descent.ray_length = ray_length(self.descent.point) if plain else 0
         pause = self._descend()
         check_bounded(self.objective, self.origin, self.descent.point)
         if pause is not Pause.SLOW:
@@ -81,6 +85,8 @@ class Legs:
                 self._note_peak(grad_norm)
             if self.maybe_symmetric and grad_norm <= max(EARLY_SHARE * self._peak, 1e-8):
                 return Pause.SYMMETRIC
+            if not run.nit and self._starts_level():
+                return Pause.CONVERGED
             if self.arrival is None and grad_norm <= max(self.goal, _ARRIVAL_SHARE * self._peak):
                 self.arrival = descent.point.x
             if grad_norm <= self.goal and not self.until_stalled:
@@ -103,6 +109,13 @@ class Legs:
             if run.nit % 16 == 0:
                 check_bounded(self.objective, self.origin, descent.point)
                 self.trail.note(descent.point)
+
+    def _starts_level(self) -> bool:
+        """Whether the first gradient may be mere rounding, which a descent would follow anywhere along a symmetry."""
+        descent, objective = self.descent, self.objective
+        if self.strictness > self.least_strictness or descent.grad_norm > GTOL:
+            return False
+        return largest(descent.gradient * objective.lengths(descent.point.x)) < objective.noise(descent.point.f)
 
     def _share(self, step: Vector) -> float:
         return largest(step / self.objective.lengths(self.descent.point.x))
