@@ -2,9 +2,11 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import torch
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
+from sklearn.preprocessing import scale
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -160,4 +162,14 @@ def test_an_unscaled_feature_does_not_make_an_untrained_model_look_converged(see
     for parameter in model.parameters():
         nn.init.zeros_(parameter)
     data = list(zip(inputs.split(128), labels.split(128), strict=True))
+    assert ut.diagnose(model, loss, data).kind == "still descending"
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("load", "prepare", "batch"), [(load_digits, scale, 16), (load_wine, np.asarray, 32)])
+def test_an_untrained_classifier_is_still_descending_in_small_batches_or_saturated(load, prepare, batch, seed):
+    features, labels = load(return_X_y=True)
+    torch.manual_seed(seed)
+    model = nn.Linear(features.shape[1], labels.max() + 1)
+    data = DataLoader(TensorDataset(torch.tensor(prepare(features)).float(), torch.tensor(labels)), batch, shuffle=True)
     assert ut.diagnose(model, loss, data).kind == "still descending"

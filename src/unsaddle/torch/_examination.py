@@ -21,6 +21,7 @@ _MOST_AMPLIFIED = 300.0
 _SETTLING_STEPS, _WAKING_STEPS = 5, 10
 # In units of the height at which noise can hold SGD.
 _MOST_BOUNCE, _LEAST_DESCENT = 8.0, 0.25
+_LONGEST = 1e3  # times the parameters' size
 _DROWNING = 100.0  # the mean variance of the gradient's entries over the median one
 
 
@@ -103,6 +104,7 @@ class Examination:
         sources = self.seen, self.unseen
         found, held = (_moments(source, self.x, self.setting) for source in sources)
         self.value, self.held_gradient = float(self.seen.shares @ found.losses), held.mean
+        self.held_scatter = float(held.scatter.sum())
         self.judge = Judge(self.unseen, self.x, held.losses, self.objective)
         first, second = (sum(batch.weight for batch in source.batches) for source in sources)
         # The scatter within each part, so that a holdout from elsewhere adds none by being different.
@@ -128,7 +130,9 @@ class Examination:
             point = following
         settling = onward = point.x - self.x
         if (slope := norm(point.g)) > 0:
-            onward = settling + best_step(self.objective, point, -point.g / slope, slope / (size or slope))
+            # Where a softmax is saturated there is next to no curvature, and no end to the Newton step.
+            length = min(slope / (size or slope), _LONGEST * max(norm(self.x), 1.0))
+            onward = settling + best_step(self.objective, point, -point.g / slope, length)
         gain = self.judge.gain(onward)
         # What the short steps gain is a bounce only as far as they also used the gradient up.
         used_up = 2 * (norm(gradient) ** 2 - slope**2) / size if size else 0.0
@@ -153,10 +157,21 @@ class Examination:
 
     def _test_slope(self, gain: Gain, size: float, most_bounce: float) -> SlopeTest:
         """Set a gain beside what the noise sustains, where the Hessian's norm is `size`."""
-        # SGD at the highest stable rate hovers about this far above a minimum.
-        unit = self.figures["grad_noise"] ** 2 / (2 * size) if size else 0.0
-        bounce = max(min(most_bounce, _MOST_BOUNCE * unit), 0.0)
-        return SlopeTest(gain, bounce, bounce + _LEAST_DESCENT * unit)
+        if gain.real:  # a slope that is used up so soon meets this much curvature, even if there is none here
+            size = max(size, (self._first_order(gain.step) / norm(gain.step)) ** 2 / (2 * gain.mean))
+
+        def beside(noise: float) -> SlopeTest:
+            # SGD at the highest stable rate hovers about this far above a minimum.
+            unit = noise**2 / (2 * size) if size else 0.0
+            bounce = max(min(most_bounce, _MOST_BOUNCE * unit), 0.0)
+            return SlopeTest(gain, bounce, bounce + _LEAST_DESCENT * unit)
+
+        test = beside(noise := self.figures["grad_noise"])
+        if test.descends or not gain.real:
+            return test
+        # Noise that falls with the loss, as that of an untrained classifier does, holds a run only at its lower level.
+        lower = _moments(self.unseen, self.x + gain.step, self.setting)
+        return beside(noise * min(1.0, math.sqrt(float(lower.scatter.sum()) / (self.held_scatter or 1.0))))
 
     def _first_order(self, step: Vector) -> float:
         """The held-out gain that the slope alone predicts."""
