@@ -102,3 +102,14 @@ def test_wells_far_from_zero_are_counted_once_without_a_gradient(vectorized):
 
     minima = multistart(wells, draw(24, 2) + 1000, vectorized=vectorized).minima
     assert [minimum.lambda_max for minimum in minima] == pytest.approx([8, 8], rel=1e-3)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e4, 1), (1e5, 1), (1e6, 1), (0, 1e6)])
+def test_rounding_in_a_batch_of_differences_neither_splits_a_minimum_nor_breaks_its_bound(offset, unit):
+    def six_hump_camel(points):
+        x, y = points[..., 0] / unit, points[..., 1] / unit
+        return (4 - 2.1 * x * x + x**4 / 3) * x * x + x * y + (4 * y * y - 4) * y * y + offset
+
+    runs = multistart(six_hump_camel, 60, bounds=unit * np.array([(-3, 3), (-2, 2)]), vectorized=True)
+    assert runs.minima.fun - offset == pytest.approx([-1.03163, -0.21546, 2.10425], abs=1e-4)
+    assert runs.best.certificate.lower_bound * unit**2 < 7.6823

@@ -123,7 +123,9 @@ class ClearCases:
         self.finite = np.isfinite(raw).all((1, 2)).reshape(-1, 1)
         raw[~self.finite[:, 0]] = 0.0
         self.matrix, scale, error, _ = balanced(raw)
-        self.scale, self.error = scale, error[:, None] + unseen
+        # From values alone, their rounding spoils both halves of the matrix alike.
+        rounding = largest(objective.g_noise * scale) * largest(scale / self.lengths) / (2 * DIFFERENCE_STEP * unseen)
+        self.scale, self.error = scale, error[:, None] + unseen + rounding
         self.resolution = RESOLUTION * self.error
         self.step_energy = (DIFFERENCE_STEP * unseen * largest(self.lengths / scale)) ** 2
         self.face = face_at(objective, self.point, self.gradient, lambda: scale)

@@ -55,6 +55,7 @@ def _value_slack(runs: dict[str, Array], precision: float) -> Array:
     """How far above its minimum a run may have ended, through its remaining gradient and through rounding."""
     size, slope, flat = np.maximum(abs(runs["x"]).max(-1), 1.0), runs["grad_norm"], runs["degenerate"]
     drop = abs(runs["first_value"] - runs["fun"])
+    drop = np.maximum(drop, np.median(drop))  # a start may lie low by chance
     gain = np.fmin(np.where(flat, np.inf, slope / abs(runs["lambda_min"])), 1e-2 * size) * slope * runs["x"].shape[1]
     # A value near zero may be the difference of large terms, whose size shows in the drop and in the curvature.
     cancelled = 8 * precision * np.fmin(drop, abs(runs["lambda_max"]) * size**2)
@@ -74,10 +75,10 @@ def _by_curvature(levels: Array, runs: dict[str, Array]) -> Array:
     )
     # The remaining gradient can lend a valley a slight curvature.
     flat = flat | ((np.bincount(levels, flat) > 0)[levels] & (lowest < HTOL * highest))
-    groups = _refined(levels, highest, _SAME_CURVATURE * abs(highest))
+    error = np.minimum(lowest - bound, lowest).clip(min=0.0)
+    groups = _refined(levels, highest, _SAME_CURVATURE * abs(highest) + error * ~flat)
     flat = (np.bincount(groups, flat) > 0)[groups]  # under noise, one run may resolve what another finds flat
-    error = np.where(flat, 0.0, np.minimum(lowest - bound, lowest).clip(min=0.0))
-    groups = _refined(groups, np.where(flat, 0.0, lowest), _SAME_CURVATURE * abs(lowest) + error)
+    groups = _refined(groups, np.where(flat, 0.0, lowest), _SAME_CURVATURE * abs(lowest) + error * ~flat)
     # Along a valley the curvature may vary, as for (xy − 1)². It then scatters, and forms no tight groups.
     least, most = np.full(groups.max() + 1, np.inf), np.full(groups.max() + 1, -np.inf)
     np.minimum.at(least, groups, highest)
