@@ -142,3 +142,15 @@ def test_loose_discs_leave_a_jammed_packing_a_minimum(seed):
 
 def test_an_unused_variable_is_no_tail_although_probes_are_short():
     assert classify("jac", lambda xp, x: x[0] ** 2, [0, 30], options={"max_step": 0.1}).kind == "minimum"
+
+
+def test_a_value_that_cancels_on_its_way_to_infinity_is_named_beside_the_gradient():
+    features = np.random.default_rng(0).normal(size=(40, 3))
+    labels = features @ [1, 2, 3] > 0
+
+    def loss(weights):
+        logits = features @ weights
+        return (np.logaddexp(0, logits) - labels * logits).mean(), features.T @ (expit(logits) - labels) / 40
+
+    result = unsaddle.minimize(loss, np.zeros(3), jac=True, method="gd")
+    assert not result.success and "infinity" in result.message

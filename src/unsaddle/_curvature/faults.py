@@ -12,6 +12,7 @@ from .setting import Setting
 _SHARES = (4e-9, 1.2e-7, 3.6e-6, 1.1e-4, 3.3e-3, 0.1)
 _KINK_SHARES = tuple(1e-4 / 30.0**level for level in range(8))
 _SINGLE_PRECISION_SHARES = (1e-2, 3.3e-4, 1.1e-5)
+_FAINT = 1e-9
 
 
 def _is_kink(objective: Objective, point: Point, direction: Vector) -> bool | None:
@@ -73,9 +74,15 @@ def _wrong_component(objective: Objective, start: Point, step: Vector) -> str:
         seen, indices = max(zip(results, halves, strict=True), key=lambda pair: abs(pair[0][0] - pair[0][1]))
     index = int(indices[0])
     by_values, by_gradient = (change / float(step[index]) for change in seen)
+    advice = "Correct the gradient, or leave jac out"
+    if abs(by_values - by_gradient) * float(objective.lengths(start.x)[index]) < _FAINT * abs(objective.first_value):
+        advice = (
+            "Both are slight beside the first value, so fun may have lost its digits to cancellation, as on the way "
+            "to a minimum at infinity. Otherwise correct the gradient"
+        )
     return (
         f"the gradient disagrees with fun in component {index} ({objective.layout.name(index)}): it gives "
-        f"{by_gradient:.4g} where differences of fun give {by_values:.4g}. Correct the gradient, or leave jac out"
+        f"{by_gradient:.4g} where differences of fun give {by_values:.4g}. {advice}"
     )
 
 

@@ -37,6 +37,7 @@ class Hessian:
         self.own_errors: Vector | None = None  # the same for each row, as an error of its diagonal entry
         self.checked = False
         self.searches = 0
+        self._last_block: tuple[object, Array] = None, np.empty(0)
         self.resize()
 
     def resize(self) -> None:
@@ -162,13 +163,16 @@ class Hessian:
         steps = np.minimum(vectors.host(self.steps)[indices], objective.max_step / 4)
         x = vectors.host(self.point.x)[indices]
         steps = (x + np.maximum(steps, 4 * np.spacing(abs(x)))) - x
+        recipe = indices.tobytes(), steps.tobytes(), self.scheme.share is None, objective.measured_at is None
+        if self._last_block[0] == recipe:  # a second search often ends on the same steps
+            return self._last_block[1].copy()
         rows, step = np.empty((len(indices), objective.size)), np.zeros(objective.size)
         for row, index in enumerate(indices.tolist()):
             step[index] = steps[row]
             rows[row] = vectors.host(self._quotient(vectors.array(step), self.scheme.share is not None))
             step[index] = 0
-        rows /= steps[:, None]
-        return _square(rows, indices)
+        self._last_block = recipe, _square(rows, indices) / steps[:, None]
+        return self._last_block[1].copy()
 
     def entry_noise(self, indices: Array) -> Array:
         """What the gradient's noise can add to each entry of `matrix`."""

@@ -33,8 +33,7 @@ class SecondDifferences:
         """None where there is no room on both sides of `point`."""
         assert objective.differences
         x, slope_steps, curvatures = point.x, objective.differences.steps, objective.differences.curvatures
-        steps = slope_steps * np.where(curvatures != 0, objective.differences.second_share, 1.0)
-        steps = (x + steps) - x
+        steps = (x + objective.differences.second_steps) - x
         if objective.limits is not None:
             lower, upper = objective.limits
             if ((x - 3 * steps < lower) | (x + 3 * steps > upper))[lower < upper].any():

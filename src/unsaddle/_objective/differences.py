@@ -20,6 +20,7 @@ class Differences:
         self._movable = np.flatnonzero(upper > lower).tolist()
         self.central = True
         self.steps = np.zeros(len(lower))
+        self.second_steps = self.steps
         self.curvatures = np.zeros(len(lower))
         self._forward_share = 1.0
         self.second_share = 1.0  # how many times longer the steps for second derivatives should be
@@ -101,6 +102,11 @@ class Differences:
         self._forward_share = 1.0 if fixed is not None or target == math.inf else 4 * math.sqrt(noise / target)
         self.second_share = 1.0 if fixed is not None or target == math.inf else min((target / noise) ** 0.25, 30.0)
         np.nan_to_num(curvature, copy=False)
+        # A slope's step may lie well short of the target, which a second derivative can afford less.
+        shortfall = (
+            np.sqrt(target / (abs(curvature) * steps**2)).clip(1.0, _BAND**0.5) if self.second_share > 1 else 1.0
+        )
+        self.second_steps = steps * np.where(curvature != 0, self.second_share * shortfall, 1.0)
         return gradient
 
     def _look_beside_bounds(self, x: Array, f: float, gradient: Array, noise: float) -> None:
