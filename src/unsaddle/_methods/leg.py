@@ -69,8 +69,8 @@ class Legs:
 
     def descend(self) -> Pause:
         # Bounds break a symmetry of scale, and in uneven units no direction is square to a ray.
-        plain = self.descent.domain.straight and self.least_strictness == 1
-        self.descent.ray_length = ray_length(self.descent.point) if plain else 0
+        descent, plain = self.descent, self.descent.domain.straight and self.least_strictness == 1
+        descent.ray_length = (descent.ray_length or ray_length(self.objective, descent.point)) if plain else 0
         pause = self._descend()
         check_bounded(self.objective, self.origin, self.descent.point)
         if pause is not Pause.SLOW:
