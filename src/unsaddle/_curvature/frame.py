@@ -63,7 +63,7 @@ class Chart:
 
 def frame_of(metric: InverseHessian) -> Frame:
     """The square root of what a descent has learnt of the inverse Hessian, on the span of its last steps."""
-    if metric.seed is not None and metric.seed.ndim == 2:
+    if metric.is_dense:
         return Frame()
     scale = 1.0 if metric.seed is None else metric.seed**0.5
     steps = metric.steps[: metric.count]

@@ -61,7 +61,7 @@ class Descent:
             return False
         point, gradient = found
         step = point.x - self.point.x
-        change = self.domain.secant(step, gradient - self.gradient)
+        change = self.domain.secant(step, gradient - self.gradient, self.metric)
         curvature = self._dot(step, change)
         if 1e-300 < curvature < math.inf:
             self.metric.update(step, change, curvature)

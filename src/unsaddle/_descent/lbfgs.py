@@ -47,6 +47,10 @@ class InverseHessian:
             self.count = 0
             self.inverse_triangle[...] = 0
 
+    @property
+    def is_dense(self) -> bool:
+        return self.seed is not None and self.seed.ndim == 2
+
     def seeded(self, v: Vector) -> Vector:
         if self.seed is None:
             return v
@@ -74,6 +78,11 @@ class InverseHessian:
     def on(self, basis: Array) -> Array:
         """This matrix over its factor, between the rows of `basis`."""
         return self._step(basis, Vectors()) @ basis.T / -self.factor
+
+    def rows(self, indices: Array) -> Array:
+        """These rows of the matrix."""
+        units = 1.0 * np.equal.outer(indices, np.arange(self.size))
+        return -self._step(units, Vectors()) if self.count else self.factor * self.seeded(units)
 
     def _step(self, gradient: Vector, vectors: Vectors) -> Vector:
         steps, changes, inverse, curvatures = self._filled()

@@ -115,8 +115,8 @@ class Quotient(Domain):
         step = self.base.direction(x, gradient, metric)
         return self.feasible(x, self._without(self._off_bounds(self.directions(x), x), step))
 
-    def secant(self, step: Vector, change: Vector) -> Vector:
-        return self.base.secant(step, change)
+    def secant(self, step: Vector, change: Vector, metric: Metric) -> Vector:
+        return self.base.secant(step, change, metric)
 
     def stopped(self, x: Vector, unprojected: Vector) -> Vector:
         return self.base.stopped(x, unprojected)

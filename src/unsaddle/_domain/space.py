@@ -3,11 +3,16 @@
 import math
 from typing import Protocol
 
-from .._objective import Operator, Vector, Vectors, norm
+from .._objective import Array, Operator, Vector, Vectors, norm
 
 
 class Metric(Protocol):
     """An estimate of the inverse Hessian."""
+
+    @property
+    def is_dense(self) -> bool: ...
+
+    def rows(self, indices: Array) -> Array: ...
 
     def step(self, gradient: Vector) -> Vector: ...
 
@@ -47,7 +52,7 @@ class Domain:
         """The quasi-Newton step."""
         return metric.step(gradient)
 
-    def secant(self, step: Vector, change: Vector) -> Vector:
+    def secant(self, step: Vector, change: Vector, metric: Metric) -> Vector:
         """The part of a change in gradient that says something about the curvature along `step`."""
         return change
 

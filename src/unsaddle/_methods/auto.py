@@ -295,7 +295,7 @@ class Auto:
         self.legs.reference = finding.point.f + _DEEPEST_VALLEY * (self.legs.origin.f - finding.point.f)
         self.valleys, self.valley_value, self.stall = self.valleys + 1, finding.point.f, Stall()
         self.descent.move_to(finding.point)
-        return True
+        return not self.legs.is_at_rest  # the same point would only get the same verdict
 
     def _lies_further_out(self, finding: Finding) -> bool:
         """Go on if the ground beyond a flat minimum is lower. The run is undecided if that cannot be told."""

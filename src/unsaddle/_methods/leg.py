@@ -67,6 +67,11 @@ class Legs:
         x = self.descent.point.x
         return x - (x if self.arrival is None else self.arrival)
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the next leg would end before its first step."""
+        return self.descent.grad_norm <= self.goal and not self.until_stalled and self._state() is Pause.CONVERGED
+
     def descend(self) -> Pause:
         # Bounds break a symmetry of scale, and in uneven units no direction is square to a ray.
         descent, plain = self.descent, self.descent.domain.straight and self.least_strictness == 1

@@ -162,7 +162,7 @@ class BatchDescent:
             stuck = np.flatnonzero(~moved)
             put(point, stuck, take(now.point, stuck))
         gradient, step = self.domain.tangent(point.x, point.g), point.x - now.point.x
-        change = self.domain.secant(step, gradient - now.gradient)
+        change = self.domain.secant(step, gradient - now.gradient, metric)
         curvature = self.dot(step, change)
         useful, factor = (curvature > 1e-300) & (curvature < np.inf), metric.factor
         if not useful.all():
