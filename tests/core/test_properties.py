@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize as scipy_minimize
 from scipy.stats import ortho_group
@@ -82,6 +82,7 @@ def test_success_agrees_with_the_dense_hessian(size, seed):
 
 @quick
 @given(size=st.sampled_from([1, 2, 5, 12, 30]), with_gradient=st.booleans(), seed=seeds)
+@example(size=30, with_gradient=False, seed=66891)  # the first way down leans on boxes of 2e-7
 def test_no_call_leaves_the_box_and_nothing_nearby_is_lower(size, with_gradient, seed):
     rng = np.random.default_rng(seed)
     fun = random_quartic(rng, size)[0]

@@ -6,7 +6,7 @@ from .._objective import Vector, largest
 from .cone import lowest_in_cone
 from .finding import Finding
 from .inquiry import Inquiry
-from .setting import HTOL
+from .setting import HTOL, NEGLIGIBLE_STEP
 from .spectrum import Spectrum
 
 _MOST_CONE_SEARCHES = 10
@@ -58,18 +58,27 @@ def _in_corner(inquiry: Inquiry, inward: Vector) -> Finding | None:
         penalty = penalty + 2 * whole.size * (entries > 0.5 * largest(entries))
     if not below_tolerance:
         return None
-    return curving_down(inquiry) if hold_by_slopes(inquiry) else inquiry.unresolved()
+    return curving_down(inquiry) if _hold_cramped(inquiry, whole) or hold_by_slopes(inquiry) else inquiry.unresolved()
+
+
+def _hold_cramped(inquiry: Inquiry, whole: Spectrum) -> bool:
+    """A way down that leans on variables in negligible boxes is cut off at once, and may hide one that does not."""
+    assert inquiry.objective.limits is not None
+    (lower, upper), radius = inquiry.objective.limits, whole.vectors.median(whole.hessian.lengths / whole.scale)
+    return _hold(inquiry, (whole.movable > 0) & ((upper - lower) / whole.scale < NEGLIGIBLE_STEP * radius))
 
 
 def hold_by_slopes(inquiry: Inquiry) -> bool:
-    """Negative curvature gave no fall, so slopes that looked like zero may be what holds their variables.
+    """Negative curvature gave no fall, so slopes that looked like zero may be what holds their variables."""
+    inward = inquiry.face.inward
+    return inward is not None and _hold(inquiry, inquiry.spectrum.gradient * inward > 4 * inquiry.objective.g_noise)
 
-    Leave those variables out from here on; False if there are none.
-    """
-    movable, inward = inquiry.face.movable, inquiry.face.inward
-    if inward is None or not bool((held := inquiry.spectrum.gradient * inward > 4 * inquiry.objective.g_noise).any()):
+
+def _hold(inquiry: Inquiry, held: Vector) -> bool:
+    """Leave these variables of a corner out from here on; False if there are none."""
+    if not bool(held.any()):
         return False
-    movable, inward = movable * ~held, inward * ~held
+    movable, inward = (mask * ~held for mask in (inquiry.face.movable, inquiry.face.inward))
     inquiry.edges, inquiry.figures = [], {}
     inquiry.face = inquiry.face._replace(movable=movable, inward=inward if bool(inward.any()) else None, holds_any=True)
     _restrict(inquiry, movable)
