@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from .._objective import Vector, largest, norm
 from .certificate import Kind
 from .finding import LEVELS_OFF, LOST_PRECISION, RAN_AWAY, Finding
@@ -11,11 +9,8 @@ from .idle import idle_variables
 from .inquiry import Inquiry
 from .model import may_level_off
 from .setting import GTOL, HTOL, LONG_STEP
-from .tails import has_descended, has_lost_effect, levels_off, levels_off_in_a_bend, way_along_a_tail
+from .tails import has_descended, has_lost_effect, levels_off, levels_off_in_a_bend
 from .valley import profile
-
-_MOST_IDLE = 1e-10  # of the Hessian's largest row
-_TRIED_ALONE = 3
 
 
 def _travel(inquiry: Inquiry) -> Vector:
@@ -55,7 +50,6 @@ def flat_tail(inquiry: Inquiry, valley: Vector | None) -> Finding | None:
     """The probes of a generic flat direction say nothing of the one that the descent came along."""
     way = _along_flat(inquiry, valley) if inquiry.spectrum.has_flat else None
     way = _among_idle(inquiry) if way is None else way
-    way = _left_behind(inquiry) if way is None else way
     if way is not None:
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return inquiry.finding(Kind.UNDECIDED, RAN_AWAY) if _ran_away(inquiry, valley) else None
@@ -73,6 +67,9 @@ def _along_flat(inquiry: Inquiry, valley: Vector | None) -> Vector | None:
     """A flat direction that leads to infinity."""
     spectrum, prober, travel = inquiry.spectrum, inquiry.prober, _travel(inquiry)
     ways = [spectrum.flat_part(way, valley) for way in (_ways(inquiry) if spectrum.all_flat else [travel])]
+    if not spectrum.all_flat:  # a warm start has come a part of the way already
+        whole = spectrum.flat_part(inquiry.point.x, valley)
+        ways += [whole] if largest(whole / prober.lengths) > max(0.5, 1.1 * largest(ways[0] / prober.lengths)) else []
     for way in ways:
         if levels_off(prober, way, rough=True) or (prober.rose_far_out and has_lost_effect(prober, way)):
             return way
@@ -89,7 +86,7 @@ def _among_idle(inquiry: Inquiry) -> Vector | None:
     """The way that some variables came, if it has cost them their effect."""
     spectrum, prober, travel = inquiry.spectrum, inquiry.prober, _travel(inquiry)
     # Under odd units some live variables look idle, so the most idle ones are tried apart too.
-    groups = [idle_variables(spectrum, share) for share in (HTOL, _MOST_IDLE)]
+    groups = [idle_variables(spectrum, share) for share in (HTOL, 1e-10)]
     if not isinstance(spectrum.scale, float):  # scaled, variables that no longer matter look ordinary
         softness = spectrum.own_scale / prober.lengths
         groups.append(softness > 1e4 * float(softness.min()))
@@ -99,19 +96,6 @@ def _among_idle(inquiry: Inquiry) -> Vector | None:
             way, last = travel * group, group
             if levels_off(prober, way, rough=True, if_unseen=True) or has_lost_effect(prober, way):
                 return way
-    return None
-
-
-def _left_behind(inquiry: Inquiry) -> Vector | None:
-    """A variable can lose its effect without moving, as a logit does when the others rise. So a few are tried alone."""
-    vectors = inquiry.objective.vectors
-    if (idle := idle_variables(inquiry.spectrum, _MOST_IDLE)) is None:
-        return None
-    is_idle = vectors.host(idle) > 0
-    for index in inquiry.setting.streams["probes"].permutation(np.flatnonzero(is_idle))[:_TRIED_ALONE].tolist():
-        way = way_along_a_tail(inquiry.prober, vectors.array(np.arange(len(is_idle)) == index))
-        if way is not None:
-            return way
     return None
 
 

@@ -256,6 +256,9 @@ class KrylovSpectrum(Spectrum):
     def row_sizes(self) -> Vector:
         return self._rows**0.5 / self.scale
 
+    def row_energies(self) -> Vector:
+        return self.size * (self._rows / (largest(self._rows) or 1.0)) ** 0.5 * (self.hessian.lengths / self.scale) ** 2
+
     def flat_directions(self) -> Iterator[Vector]:
         yield self._chart.direction(self._ritz_vector())
         if self.lowest > max(1e-6 * self.size, 3 * self.error):  # merely weak: no eigenspace to explore

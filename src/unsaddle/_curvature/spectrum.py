@@ -163,6 +163,10 @@ class Spectrum(ABC):
     def row_sizes(self) -> Vector:
         """About how large each row of the Hessian is, in the user's units, up to a common factor."""
 
+    def row_energies(self) -> Vector:
+        """About how much the curvature changes the value when each variable moves by its size."""
+        return self.row_sizes() * self.hessian.lengths
+
     @abstractmethod
     def flat_directions(self) -> Iterator[Vector]:
         """Directions to probe, `FEW_GENERIC` random ones first, if there are that many."""

@@ -11,6 +11,7 @@ STRAIGHT = 1e-9  # the share of a way that projection may change by rounding; mo
 # Shares of the way back. They stop short of zero, where a scale-free objective is singular.
 MOST_OF_THE_WAY, _NEARLY_ALL = 0.92, 0.999
 _HEIGHT_RATIO, _HALVINGS = 30.0, 20
+_VERY_FAR = 1e4  # times the variables' size
 
 
 def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen: bool = False) -> bool:
@@ -37,6 +38,8 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     else:
         unused = not has_descended(prober) and not float(prober.gradient @ travel)
         return if_unseen and prober.domain.reach(travel) < 2 and rise <= threshold and not unused
+    if not _is_open(prober, back) and _is_boxed_in(prober, _VERY_FAR * unit):  # then a bound has made the wall
+        return False
     # The ground behind may also be lower, as for an atom that was thrown far out.
     allowed = max(threshold, 1e-5 * abs(behind))
     height = abs(behind) if abs(rise) <= allowed else behind
@@ -45,17 +48,6 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
     if not prober.rise(unit, min(4 * distance, reach)) - min(0.0, rise) <= 16 * allowed:
         return False
     return not ((rough and is_scale_free(prober, back, behind)) or is_floor(prober, back, behind, abs(rise)))
-
-
-def way_along_a_tail(prober: Prober, direction: Vector) -> Vector | None:
-    """The way from a wall, however far off, if the objective only levels off from there along ±`direction`."""
-    sides = [prober.unit(side) for side in (direction, -direction)]
-    felt = [unit for unit, reach in sides if not abs(prober.rise(unit, reach)) <= 100 * prober.threshold]
-    if len(felt) != 1:
-        return None
-    wall = prober.ray(felt[0], 1.0)
-    way = -2 * max(wall.distance, 1.0) * felt[0]
-    return way if wall.outcome is not Outcome.LEVEL and levels_off(prober, way) else None
 
 
 def has_descended(prober: Prober) -> bool:
@@ -77,7 +69,7 @@ def is_floor(prober: Prober, back: Vector, behind: float, unevenness: float = 0.
         low, high = places[-1], 1.0
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
-            low, high = (middle, high) if prober.rise(back, middle) < height else (low, middle)
+            low, high = (middle, high) if abs(prober.rise(back, middle)) < height else (low, middle)
         places, height = [*places, low], height * _HEIGHT_RATIO
     _, first, second, third = places
     return third - second > 2.2 * (second - first) > 0
@@ -137,6 +129,11 @@ def has_lost_effect(prober: Prober, travel: Vector) -> bool:
 def _is_long(prober: Prober, travel: Vector) -> bool:
     """Beside the variables' own values: those that have lost their curvature have lost all sign of their unit too."""
     return largest(travel / prober.lengths) > NEGLIGIBLE_STEP * largest(prober.point.x * (travel != 0) / prober.lengths)
+
+
+def _is_boxed_in(prober: Prober, step: Vector) -> bool:
+    x = prober.point.x
+    return largest((prober.domain.project(x + step) - x) / prober.lengths) < largest(step / prober.lengths) / 10
 
 
 def _is_open(prober: Prober, step: Vector) -> bool:

@@ -17,6 +17,7 @@ from .setting import CLOSE_STEP
 from .spectrum import FEW_GENERIC, SHARP
 from .stationarity import still_moving, too_loose
 from .tails import levels_off
+from .unfelt import try_unfelt
 
 _MODEL_FAILS = "the quadratic model does not yet hold"
 
@@ -126,7 +127,7 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
     """Probe what the Hessian leaves open."""
     spectrum, prober, face = inquiry.spectrum, inquiry.prober, inquiry.face
     if not spectrum.has_flat and not inquiry.edges:
-        return tail_of_a_slope(inquiry)
+        return tail_of_a_slope(inquiry) or (None if isinstance(spectrum.scale, float) else try_unfelt(inquiry))
     _allow_for_noise(inquiry)
     flats = probe_flats(prober, spectrum, inquiry.edges)
     if not spectrum.has_flat and not flats.down and (found := tail_of_a_slope(inquiry)):
@@ -136,7 +137,7 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
         flats = probe_flats(prober, spectrum, spectrum.flat_directions(), generic=generic)
     if down := flats.down or (_hidden_way_down(inquiry) if spectrum.has_flat else None) or wake(prober, spectrum):
         return inquiry.lower_ground(down)
-    if found := flat_tail(inquiry, flats.valley):
+    if found := flat_tail(inquiry, flats.valley) or try_unfelt(inquiry):
         return found
     # A loss that has underflowed is level for a long way, although it rises in the end.
     underflowed = abs(inquiry.point.f) <= prober.threshold and spectrum.all_flat and not prober.rose_nearby
