@@ -65,7 +65,7 @@ def _hold_cramped(inquiry: Inquiry, whole: Spectrum) -> bool:
     """A way down that leans on variables in negligible boxes is cut off at once, and may hide one that does not."""
     assert inquiry.objective.limits is not None
     (lower, upper), radius = inquiry.objective.limits, whole.vectors.median(whole.hessian.lengths / whole.scale)
-    return _hold(inquiry, (whole.movable > 0) & ((upper - lower) / whole.scale < NEGLIGIBLE_STEP * radius))
+    return _hold(inquiry, whole.movable * (NEGLIGIBLE_STEP * radius * whole.scale - (upper - lower)) > 0)
 
 
 def hold_by_slopes(inquiry: Inquiry) -> bool:
