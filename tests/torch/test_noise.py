@@ -8,10 +8,11 @@ from scipy import stats
 from unsaddle.torch import NoisySGD
 from unsaddle.torch._entries import portable_sums
 from unsaddle.torch._kernel import BLOCK, CHUNK, _radius, sums
-from unsaddle.torch._noise import Purpose, normal, portable_normal, stream
+from unsaddle.torch._noise import Purpose, editing, normal, portable_normal, portable_round, stream
 from unsaddle.torch._noisy_sgd import fused_update, portable_update
 
 CPU = torch.device("cpu")
+HALVES = [torch.bfloat16, torch.float16]
 
 
 def drawn(sizes, seed=0, steps=1):
@@ -100,6 +101,76 @@ def test_plain_torch_computes_the_kernels_step(momentum):
         source = stream(1, Purpose.GRADIENT, 2, 3)
         update(weights, gradient, velocity if momentum else None, source, (0.1, 0.5, momentum, 0.01))
     torch.testing.assert_close(fused, portable)
+
+
+def rounded(values, dtype, step=1):
+    tensor = torch.zeros_like(values, dtype=dtype)
+    with editing(tensor, stream(1, Purpose.GRADIENT, step, 3)) as vector:
+        vector.copy_(values)
+    return tensor.float()
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_any_float_is_rounded_to_a_neighbour_as_in_plain_torch(dtype):
+    exact = torch.from_numpy(np.random.default_rng(1).integers(2**32, size=CHUNK + 77, dtype=np.uint32).view("f"))
+    exact[:4] = torch.tensor([0, np.inf, -np.inf, np.nan])
+    exact.view(torch.int32)[4] = 2**31 - 1  # CUDA's NaN, whose low bits would carry into the sign
+    ours, portable = rounded(exact, dtype), exact.clone()
+    portable_round(portable, stream(1, Purpose.GRADIENT, 1, 3), dtype)
+    torch.testing.assert_close(ours, portable.to(dtype).float(), rtol=0, atol=0, equal_nan=True)
+    nearest = exact.to(dtype)
+    other = torch.nextafter(nearest, torch.where(exact > nearest, np.inf, -np.inf).to(dtype))
+    assert torch.equal(ours.isnan(), exact.isnan())
+    assert ((ours.to(dtype) == nearest) | (ours.to(dtype) == other) | exact.isnan()).all()
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_rounding_keeps_every_number_of_the_type(dtype):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).float()
+    torch.testing.assert_close(rounded(every, dtype), every, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("share", [0.001, 0.3, 0.999])
+@pytest.mark.parametrize("start", [1.0, -3.0, 0.0, 2.0**-14, -3e-6, 6e4])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_rounding_has_no_bias(dtype, start, share):
+    high = torch.tensor(start, dtype=dtype)
+    high, low = high.double(), torch.nextafter(high, torch.tensor(-np.inf, dtype=dtype)).double()
+    exact = (low + share * (high - low)).float()
+    share, count = float((exact - low) / (high - low)), 1_000_000
+    least, most = stats.binom.interval(0.99999, count, share)
+    slack = 2**-14 * count  # below float16's smallest normal number, 13 bits are left for the share
+    assert least - slack <= (rounded(exact.repeat(count), dtype) == high).sum() <= most + slack
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+@pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.parametrize("dtype", HALVES)
+def test_the_fused_half_precision_step_is_the_one_through_float32(dtype, momentum, noise):
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).repeat(17)[5:]
+    gradient = every[torch.randperm(len(every), generator=torch.Generator().manual_seed(0))]
+    ends = []
+    for x in (every.clone(), every.repeat_interleave(2)[::2]):  # the kernel takes no strides
+        x.requires_grad_().grad = gradient
+        optimizer = NoisySGD([x], 0.1, noise, momentum, weight_decay=0.01, seed=0)
+        optimizer.step()
+        optimizer.step()
+        ends.append(torch.cat([x.detach(), *optimizer.state[x].values()]))
+    torch.testing.assert_close(*ends, rtol=0, atol=0, equal_nan=True)
+
+
+def test_roundings_are_independent_between_positions_and_steps():
+    halfway = torch.full((2 * CHUNK,), 1 + 2.0**-8)
+    first, second = (np.sign((rounded(halfway, torch.bfloat16, step) - halfway).double().numpy()) for step in (1, 2))
+    correlation = np.fft.irfft(np.abs(np.fft.rfft(first)) ** 2)[1 : CHUNK + 1] / first.size
+    assert max(np.abs(correlation).max(), abs(first @ second) / first.size) < 6 / np.sqrt(first.size)
+
+
+def test_the_rounding_is_independent_of_its_streams_noise():
+    halfway = torch.full((CHUNK,), 1 + 2.0**-8)
+    up = rounded(halfway, torch.bfloat16) > halfway
+    shares = stats.norm.cdf(normal(stream(1, Purpose.GRADIENT, 1, 3), 0, CHUNK, CPU))
+    assert stats.ks_2samp(shares[up], shares[~up]).pvalue > 1e-3
 
 
 def test_plain_torch_computes_the_kernels_sums():

@@ -18,7 +18,7 @@ from unsaddle.torch._kernel import CHUNK, Stream, step_key
 Job = tuple[int, Tensor, Tensor, Tensor | None]  # a parameter's number, its weights, gradient and velocity
 
 _PLAIN = (Tensor, torch.nn.Parameter)  # a subclass may keep its entries elsewhere
-_FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
+FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32, torch.float64))
 _STRIDED = torch.strided
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _OLDEST_TRITON = (3, 6)  # that has run these kernels; their direct launch differs between versions
@@ -85,7 +85,7 @@ def _alike(first: Tensor, second: Tensor, card: int) -> bool:
         type(first) in _PLAIN
         and type(second) in _PLAIN
         and first.layout is second.layout is _STRIDED
-        and first.dtype is second.dtype in _FLOATS
+        and first.dtype is second.dtype in FLOATS
         and first.get_device() == card == second.get_device()
         and first.nbytes == second.nbytes
     )
@@ -105,7 +105,7 @@ def _channels_last(first: Tensor, second: Tensor) -> bool:
 
 @lru_cache(maxsize=64)
 def _prepared_update(cells: tuple[int, ...], variant: tuple[Any, ...], device: torch.device, queue: int) -> Any:
-    """Return the launch as a function of keys and settings. Triton's own dispatch takes as long as a step of SGD."""
+    """Return the launch as a function of key and settings. Triton's own dispatch takes as long as a step of SGD."""
     module, card = kernels(device), device.index
     table, (tiles, _) = _upload(cells, device), _tiles(cells[3::7], module.TILE, device, queue)
     constants, grid = (module.TYPES[variant[0]], *variant[1:]), (tiles.shape[0], 1, 1)
@@ -124,11 +124,13 @@ def _prepared_update(cells: tuple[int, ...], variant: tuple[Any, ...], device: t
 
 @cache
 def _compiled_update(constants: tuple[Any, ...], device: torch.device) -> Any:
-    return kernels(device).noisy_update.warmup(torch.int64, torch.int64, *[0] * 6, *constants, grid=(1,))
+    return kernels(device).noisy_update.warmup(
+        torch.int64, torch.int64, *[0] * 5, *constants, grid=(1,), num_warps=kernels(device).WARPS
+    )
 
 
-def noisy_update(jobs: list[Job], source: Stream, rounding: Stream, settings: tuple[float, ...]) -> list[Job]:
-    """Take a step of noisy SGD, and return the jobs that are left undone. The streams may be those of any tensor."""
+def noisy_update(jobs: list[Job], source: Stream, settings: tuple[float, ...]) -> list[Job]:
+    """Take a step of noisy SGD, and return the jobs that are left undone. The stream may be that of any tensor."""
     device = jobs[0][1].device
     if not kernels(device):
         return jobs
@@ -153,7 +155,7 @@ def noisy_update(jobs: list[Job], source: Stream, rounding: Stream, settings: tu
         if size := weights.numel():
             moving = 0 if velocity is None else velocity.data_ptr()
             launches[weights.dtype] += weights.data_ptr(), gradient.data_ptr(), moving, size, number, channels, pixels
-    numbers = step_key(source), step_key(rounding), *struct.unpack("4q", struct.pack("4d", *settings))
+    numbers = step_key(source), *struct.unpack("4q", struct.pack("4d", *settings))
     for launches in (row_major, channels_last):
         for dtype, cells in launches.items():
             queue = torch._C._cuda_getCurrentRawStream(card)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,11 @@ def flat(tensor: Tensor) -> Tensor:
     """Return the entries in row-major order, in float32 at the least; a view where that is possible."""
     tensor = real(tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense())
     return (tensor if tensor.itemsize >= 4 else tensor.float()).ravel()
+
+
+def words(tensor: Tensor) -> Any:
+    """Return a CPU tensor as a flat array for the kernels, a view if it is row-major. Half precision gives its bits."""
+    return (tensor.view(torch.uint16) if tensor.itemsize == 2 else tensor.detach()).numpy().ravel()
 
 
 def norm(tensors: Iterable[Tensor]) -> float:

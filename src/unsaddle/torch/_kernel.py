@@ -15,13 +15,15 @@ from numba.extending import intrinsic
 from numpy import float32, int32, int64, uint32, uint64
 
 Stream = tuple[int, int, int, int]  # seed, purpose, step and tensor
+Keys = tuple[Any, Any, Any, Any]  # of the counter, the radius, the angle and the random rounding
+Settings = tuple[float, ...]  # learning rate, noise, momentum and weight decay
 
 CHUNK = 1 << 20  # positions that share their keys
 BLOCK = 256  # positions drawn at once: first the cosines, then the sines
 MULTIPLIERS = (0x21F0AAAD, 0x735A2D97)  # of a 32-bit mixer found by Wellons's hash prospector
 
 
-def _compile(function: Callable[..., Any], reorder: bool = False) -> Any:
+def compiled(function: Callable[..., Any], reorder: bool = False) -> Any:
     liberties = {"contract", "reassoc"} if reorder else {"contract"}
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
     try:
@@ -30,7 +32,7 @@ def _compile(function: Callable[..., Any], reorder: bool = False) -> Any:
         return numba.njit(**options)(function)
 
 
-@_compile
+@compiled
 def _split_mix(state: Any, word: Any) -> Any:
     state = (state ^ uint64(word)) + uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -38,7 +40,7 @@ def _split_mix(state: Any, word: Any) -> Any:
     return state ^ (state >> uint64(31))
 
 
-@_compile
+@compiled
 def step_key(stream: Stream) -> Any:
     """Hash what all the tensors' streams of one step share to a signed 64-bit word."""
     state = uint64(0)
@@ -47,11 +49,12 @@ def step_key(stream: Stream) -> Any:
     return int64(state)
 
 
-@_compile
-def chunk_keys(stream: Stream, chunk: int) -> tuple[Any, Any, Any]:
-    """Hash a stream and the number of a chunk to three 32-bit keys."""
+@compiled
+def chunk_keys(stream: Stream, chunk: int) -> Keys:
+    """Hash a stream and the number of a chunk to 32-bit keys."""
     state = _split_mix(_split_mix(uint64(step_key(stream)), stream[3]), chunk)
-    return uint32(state), uint32(state >> uint64(32)), uint32(_split_mix(state, 0))
+    further = _split_mix(state, 0)
+    return uint32(state), uint32(state >> uint64(32)), uint32(further), uint32(further >> uint64(32))
 
 
 def _type_mix(_typing_context: Any, word: Any) -> Any:
@@ -66,10 +69,10 @@ def _type_mix(_typing_context: Any, word: Any) -> Any:
     return numba.uint32(numba.uint32), generate
 
 
-_mix: Any = intrinsic(_type_mix)
+mix: Any = intrinsic(_type_mix)
 
 
-@_compile
+@compiled
 def _radius(word: Any) -> Any:
     """Return sqrt(-2 log u), where u in (0, 1] is the word over 2³². It reaches 6.66."""
     bits = float32(float32(uint32(word | uint32(1))) * float32(2.0**-32)).view(int32)
@@ -81,15 +84,15 @@ def _radius(word: Any) -> Any:
     return np.sqrt(ratio * series + float32(exponent) * float32(-2 * np.log(2)))
 
 
-@_compile
-def _fill(block: Any, keys: tuple[Any, Any, Any], start: int) -> None:
+@compiled
+def fill_block(block: Any, keys: Keys, start: int) -> None:
     """Draw the block that begins at position `start` of its chunk."""
     first = uint32(keys[0] + uint32(start // 2))
     # Three short loops overlap their iterations in the processor, where one long chain of operations cannot.
     for pair in range(BLOCK // 2):
-        counter = _mix(first + uint32(pair))
-        block[pair] = uint32(_mix(counter ^ keys[1])).view(float32)
-        block[pair + BLOCK // 2] = uint32(_mix(counter + keys[2])).view(float32)
+        counter = mix(first + uint32(pair))
+        block[pair] = uint32(mix(counter ^ keys[1])).view(float32)
+        block[pair + BLOCK // 2] = uint32(mix(counter + keys[2])).view(float32)
     for pair in range(BLOCK // 2):
         block[pair] = _radius(float32(block[pair]).view(uint32))
     for pair in range(BLOCK // 2):
@@ -110,35 +113,41 @@ def _fill(block: Any, keys: tuple[Any, Any, Any], start: int) -> None:
         block[pair + BLOCK // 2] = radius * angle * sine
 
 
-@_compile
+@compiled
 def fill_normal(out: Any, stream: Stream, chunk: int) -> None:
     """Fill `out`, a whole number of blocks long, with the beginning of a chunk."""
     keys = chunk_keys(stream, chunk)
     for start in range(0, out.size, BLOCK):
-        _fill(out[start : start + BLOCK], keys, start)
+        fill_block(out[start : start + BLOCK], keys, start)
 
 
-@_compile
-def noisy_update(weights: Any, gradient: Any, velocity: Any, stream: Stream, settings: tuple[float, ...]) -> None:
-    """Take a step of noisy SGD on flat arrays of one float type. Without momentum, `velocity` is None."""
+@compiled
+def update_block(weights: Any, gradient: Any, velocity: Any, block: Any, start: int, settings: Settings) -> None:
+    """Take the step of the entries from `start` on that a `block` of noise covers."""
     number = weights.dtype.type
     lr, noise, momentum, decay = number(settings[0]), number(settings[1]), number(settings[2]), number(settings[3])
+    for offset in range(min(BLOCK, weights.size - start)):
+        position = uint64(start + offset)  # unsigned, or Numba checks for a negative index
+        direction = gradient[position] + decay * weights[position] + noise * block[offset]
+        if velocity is not None:
+            direction += momentum * velocity[position]
+            velocity[position] = direction
+        weights[position] -= lr * direction
+
+
+@compiled
+def noisy_update(weights: Any, gradient: Any, velocity: Any, stream: Stream, settings: Settings) -> None:
+    """Take a step of noisy SGD on flat arrays of one float type. Without momentum, `velocity` is None."""
     block = np.empty(BLOCK, float32)
     keys = chunk_keys(stream, 0)
     for start in range(0, weights.size, BLOCK):
         if start % CHUNK == 0:
             keys = chunk_keys(stream, start // CHUNK)
-        _fill(block, keys, start % CHUNK)
-        for offset in range(min(BLOCK, weights.size - start)):
-            position = uint64(start + offset)  # unsigned, or Numba checks for a negative index
-            direction = gradient[position] + decay * weights[position] + noise * block[offset]
-            if velocity is not None:
-                direction += momentum * velocity[position]
-                velocity[position] = direction
-            weights[position] -= lr * direction
+        fill_block(block, keys, start % CHUNK)
+        update_block(weights, gradient, velocity, block, start, settings)
 
 
-@partial(_compile, reorder=True)
+@partial(compiled, reorder=True)
 def sums(values: Any, origin: Any) -> tuple[float, float]:
     """Return the sum and the sum of squares of `values - origin` in float64, in one pass. `origin` may be None."""
     total, squares = 0.0, 0.0

@@ -8,8 +8,8 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from unsaddle.torch import _cuda
-from unsaddle.torch._entries import flat, real
+from unsaddle.torch import _cuda, _half
+from unsaddle.torch._entries import flat, real, words
 from unsaddle.torch._kernel import BLOCK, CHUNK, MULTIPLIERS, Stream, chunk_keys, fill_normal
 
 _LOW_BITS = 0xFFFFFFFF
@@ -19,9 +19,7 @@ class Purpose(IntEnum):
     """Each use of noise has its own stream. The numbers are part of the checkpoint format."""
 
     GRADIENT = 0
-    GRADIENT_ROUNDING = 1
     KICK = 2
-    KICK_ROUNDING = 3
     BALL = 4
 
 
@@ -75,21 +73,34 @@ def editing(tensor: Tensor, rounding: Stream | None = None) -> Iterator[Tensor]:
         torch.autograd.graph.increment_version(tensor)  # autograd does not see writes through NumPy
         return
     if rounding is not None and vector.dtype != target.dtype:
-        for noise, piece in with_noise(rounding, vector):
-            piece.copy_(_round_at_random(piece, target.dtype, torch.special.ndtr(noise)))
+        if vector.is_cpu:
+            exact, vector = vector, torch.empty_like(vector, dtype=target.dtype)
+            _half.round_at_random(words(vector), exact.numpy(), rounding, target.dtype == torch.float16)
+        else:
+            portable_round(vector, rounding, target.dtype)
     target.copy_(vector.view(target.shape))
 
 
-def _round_at_random(exact: Tensor, dtype: torch.dtype, uniform: Tensor) -> Tensor:
-    """Pick one of the two neighbours in `dtype` so that the mean is `exact`."""
-    nearest = exact.to(dtype)
-    error = exact - nearest
-    other = torch.nextafter(nearest, torch.full_like(nearest, math.inf).copysign(error).to(dtype))
-    return torch.where(uniform * (other - nearest).abs() < error.abs(), other, nearest)
+def portable_round(vector: Tensor, source: Stream, dtype: torch.dtype) -> None:
+    """Move each float32 entry to one of its two neighbours in a half-precision `dtype`, so that its mean stays.
+
+    That type keeps one in `spacing` of float32's numbers: random low bits are added, and then all low bits are cut.
+    Below `tiny` its numbers are as far apart as just above, so an entry is rounded up there. A hash serves two entries.
+    """
+    spacing, tiny = (2**13, _half.TINY) if dtype == torch.float16 else (2**16, 0.0)  # bfloat16 has float32's range
+    for chunk, exact in enumerate(vector.split(CHUNK)):
+        pairs = torch.arange(-(-len(exact) // BLOCK) * BLOCK // 2, device=exact.device).view(-1, BLOCK // 2)
+        keys = [int(key) for key in chunk_keys(source, chunk)]
+        words = _mix(_mix(pairs + keys[0]) ^ keys[3])
+        chances = (torch.cat([words, words >> 16], dim=1).view(-1)[: len(exact)] & spacing - 1).int()
+        lift = ((exact.abs() < tiny) * tiny).float().copysign(exact)
+        bits = (exact + lift).view(torch.int32) + chances & -spacing
+        exact.copy_(torch.where(exact.isnan(), exact, bits.view(torch.float32) - lift))
 
 
 def kick(parameter: Tensor, deviation: float, seed: int, step: int, index: int) -> None:
     """Add Gaussian noise of this standard deviation to each entry, in place."""
-    with editing(parameter, stream(seed, Purpose.KICK_ROUNDING, step, index)) as vector:
-        for noise, piece in with_noise(stream(seed, Purpose.KICK, step, index), vector):
+    source = stream(seed, Purpose.KICK, step, index)
+    with editing(parameter, source) as vector:
+        for noise, piece in with_noise(source, vector):
             piece.add_(noise, alpha=deviation)

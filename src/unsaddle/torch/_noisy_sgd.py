@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from unsaddle.torch import _cuda, _state
-from unsaddle.torch._entries import flat
+from unsaddle.torch import _cuda, _half, _state
+from unsaddle.torch._entries import flat, words
 from unsaddle.torch._kernel import Stream, noisy_update
 from unsaddle.torch._noise import Purpose, editing, stream, with_noise
 
@@ -122,18 +122,20 @@ class NoisySGD(Optimizer):
         if lr:
             torch.autograd.graph.increment_version([job[1] for job in jobs])  # autograd sees no kernel's writes
         if lr and jobs and jobs[0][1].is_cuda and not variants:
-            streams = stream(seed, Purpose.GRADIENT, step, 0), stream(seed, Purpose.GRADIENT_ROUNDING, step, 0)
-            jobs = _cuda.noisy_update(jobs, *streams, settings)
+            jobs = _cuda.noisy_update(jobs, stream(seed, Purpose.GRADIENT, step, 0), settings)
         for index, parameter, gradient, velocity in jobs:
             source = stream(seed, Purpose.GRADIENT, step, index)
             if lr and _kernel_ready(parameter, gradient, velocity) and not variants:
-                flat_velocity = None if velocity is None else velocity.numpy().ravel()
-                weights = parameter.detach().numpy().ravel()
-                noisy_update(weights, gradient.detach().numpy().ravel(), flat_velocity, source, settings)
+                arrays = words(parameter), words(gradient), None if velocity is None else words(velocity)
+                if parameter.itemsize == 2:
+                    _half.noisy_update(*arrays, source, settings, parameter.dtype == torch.float16)
+                else:
+                    noisy_update(*arrays, source, settings)
                 continue
-            rounding = stream(seed, Purpose.GRADIENT_ROUNDING, step, index) if settings[1] else None
             with (
-                editing(parameter, rounding) if lr else nullcontext(flat(parameter).clone()) as vector,
+                editing(parameter, source if settings[1] else None)
+                if lr
+                else nullcontext(flat(parameter).clone()) as vector,
                 nullcontext() if velocity is None else editing(velocity) as velocity_vector,
             ):
                 update = variants[parameter] if variants else fused_update
@@ -165,11 +167,11 @@ def _kernel_ready(parameter: Tensor, gradient: Tensor, velocity: Tensor | None) 
         raise ValueError(f"a gradient has shape {gradient.shape}, but its parameter {parameter.shape}")
     return (
         parameter.is_cpu
-        and parameter.dtype in (torch.float32, torch.float64)
+        and parameter.dtype in _cuda.FLOATS
         and parameter.is_contiguous()
         and gradient.layout == torch.strided
         and gradient.dtype == parameter.dtype
-        and (velocity is None or velocity.is_contiguous())
+        and (velocity is None or (velocity.is_contiguous() and velocity.dtype == parameter.dtype))
     )
 
 
@@ -180,7 +182,7 @@ def fused_update(
     if weights.is_cpu:
         flat_velocity = None if velocity is None else velocity.numpy()
         noisy_update(weights.numpy(), gradient.numpy(), flat_velocity, source, settings)
-    elif _cuda.noisy_update([(source[3], weights, gradient, velocity)], source, source, settings):
+    elif _cuda.noisy_update([(source[3], weights, gradient, velocity)], source, settings):
         portable_update(weights, gradient, velocity, source, settings)
 
 

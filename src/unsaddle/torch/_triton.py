@@ -13,12 +13,13 @@ from triton.language.extra import libdevice
 from unsaddle.torch import _kernel
 
 TILE, SUMMED_TILE = 2048, 16384
+WARPS = 4
 TYPES = {torch.float16: tl.float16, torch.bfloat16: tl.bfloat16, torch.float32: tl.float32, torch.float64: tl.float64}
 
 _TILE, _SUMMED_TILE = tl.constexpr(TILE), tl.constexpr(SUMMED_TILE)
 _CHUNK, _BLOCK, _PAIRS = tl.constexpr(_kernel.CHUNK), tl.constexpr(_kernel.BLOCK), tl.constexpr(_kernel.BLOCK // 2)
 _FIRST, _SECOND = map(tl.constexpr, _kernel.MULTIPLIERS)
-_ANGLE, _ROOT_HALF = tl.constexpr(math.pi / 2**32), tl.constexpr(math.sqrt(0.5))
+_ANGLE, _TO_SQUARE = tl.constexpr(math.pi / 2**32), tl.constexpr(-2 * math.log(2))
 
 
 @triton.jit
@@ -43,12 +44,26 @@ def _grid(stride: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _normal(step_key: tl.tensor, number: tl.tensor, start: tl.tensor) -> tl.tensor:
-    """The cosines and the sines of the tile that begins at position `start` of tensor `number`."""
+def _words(step_key: tl.tensor, number: tl.tensor, start: tl.tensor) -> tl.tensor:
+    """The hashes for radius, angle and rounding of the tile that begins at position `start` of tensor `number`."""
     state = _split_mix(_split_mix(step_key, number.to(tl.uint64)), (start // _CHUNK).to(tl.uint64))
+    further = _split_mix(state, 0)
     counter = _mix(state.to(tl.uint32) + (start % _CHUNK // 2).to(tl.uint32) + _grid(_PAIRS).to(tl.uint32))
-    radius = tl.sqrt(-2 * tl.log((_mix(counter ^ (state >> 32).to(tl.uint32)) | 1).to(tl.float32) * 2.0**-32))
-    word = _mix(counter + _split_mix(state, 0).to(tl.uint32))
+    return (
+        _mix(counter ^ (state >> 32).to(tl.uint32)),
+        _mix(counter + further.to(tl.uint32)),
+        _mix(counter ^ (further >> 32).to(tl.uint32)),
+    )
+
+
+@triton.jit
+def _normal(words: tl.tensor) -> tl.tensor:
+    """The cosines and the sines of a tile."""
+    uniform, word = (words[0] | 1).to(tl.float32) * 2.0**-32, words[1]
+    # The hardware's logarithm has an absolute error, which the root magnifies near 1. A series takes over there.
+    rest = 1 - uniform
+    series = rest * (2 + rest * (1 + rest * (2 / 3 + rest * 0.5)))
+    radius = tl.sqrt(tl.where(rest < 1 / 32, series, _TO_SQUARE * libdevice.fast_log2f(uniform)))
     angle = word.to(tl.int32, bitcast=True).to(tl.float32) * _ANGLE
     radius = (radius.to(tl.uint32, bitcast=True) ^ (word << 31)).to(tl.float32, bitcast=True)
     # Within π/2 of zero, the hardware's approximations are good to float32's rounding.
@@ -59,19 +74,21 @@ def _normal(step_key: tl.tensor, number: tl.tensor, start: tl.tensor) -> tl.tens
 def fill_normal(out: tl.tensor, step_key: tl.int64, number: tl.int64, first: tl.int64) -> None:
     """Fill `out`, a whole number of tiles long, with the noise from position `first` on."""
     start = tl.program_id(0).to(tl.int64) * _TILE
-    cosines, sines = _normal(step_key, number, first + start)
+    cosines, sines = _normal(_words(step_key, number, first + start))
     tl.store(out + start + _grid(_BLOCK), cosines)
     tl.store(out + start + _PAIRS + _grid(_BLOCK), sines)
 
 
 @triton.jit
-def _round_at_random(exact: tl.tensor, normal: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    nearest = exact.to(dtype)
-    near = nearest.to(tl.float32)
-    outward = tl.where(tl.abs(exact) > tl.abs(near), 1, -1).to(tl.int16)
-    other = (nearest.to(tl.int16, bitcast=True) + outward).to(dtype, bitcast=True)
-    uniform = 0.5 + 0.5 * tl.erf(normal * _ROOT_HALF)
-    return tl.where(uniform * tl.abs(other.to(tl.float32) - near) < tl.abs(exact - near), other, nearest)
+def _round_at_random(exact: tl.tensor, chance: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """`_noise.portable_round` has the method."""
+    if dtype == tl.bfloat16:
+        rounded = ((exact.to(tl.uint32, bitcast=True) + (chance & 0xFFFF)) >> 16 << 16).to(tl.float32, bitcast=True)
+    else:
+        lift = tl.where(tl.abs(exact) < 2.0**-14, tl.where(exact < 0, -(2.0**-14), 2.0**-14), 0.0)
+        bits = (exact + lift).to(tl.uint32, bitcast=True) + (chance & 0x1FFF)
+        rounded = (bits >> 13 << 13).to(tl.float32, bitcast=True) - lift
+    return tl.where(exact == exact, rounded, exact)
 
 
 @triton.jit
@@ -112,7 +129,7 @@ def _read_half(
 def _update_tile(
     row: tl.tensor,
     start: tl.tensor,
-    keys: tl.tensor,
+    step_key: tl.tensor,
     settings: tl.tensor,
     dtype: tl.constexpr,
     moving: tl.constexpr,
@@ -127,15 +144,17 @@ def _update_tile(
         _read_half(row, start, settings, dtype, moving, channels_last, whole),
         _read_half(row, start + _PAIRS, settings, dtype, moving, channels_last, whole),
     )
-    noise = _normal(keys[0], number, start)
-    chance = _normal(keys[1], number, start) if rounds else noise
+    words = _words(step_key, number, start)
+    noise = _normal(words)
     for half in tl.static_range(2):
         places, mask, weight, direction = halves[half]
         direction = tl.fma(deviation, noise[half].to(lr.dtype), direction)
         if moving:
             tl.store(velocity + places, direction.to(dtype), mask)
         weight = tl.fma(-lr, direction, weight)
-        tl.store(weights + places, _round_at_random(weight, chance[half], dtype) if rounds else weight.to(dtype), mask)
+        if rounds:
+            weight = _round_at_random(weight, words[2] >> 16 * half, dtype)
+        tl.store(weights + places, weight.to(dtype), mask)
 
 
 @triton.jit
@@ -143,12 +162,11 @@ def _setting(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     return bits.to(tl.float64, bitcast=True).to(tl.float64 if dtype == tl.float64 else tl.float32)
 
 
-@triton.jit(do_not_specialize=["step_key", "rounding_key", "lr", "noise", "momentum", "decay"])
+@triton.jit(do_not_specialize=["step_key", "lr", "noise", "momentum", "decay"])
 def noisy_update(
     table: tl.tensor,
     tiles: tl.tensor,
     step_key: tl.int64,
-    rounding_key: tl.int64,
     lr: tl.int64,
     noise: tl.int64,
     momentum: tl.int64,
@@ -164,15 +182,14 @@ def noisy_update(
     """
     row = table + 7 * tl.load(tiles + 2 * tl.program_id(0))
     start = tl.load(tiles + 2 * tl.program_id(0) + 1) * _TILE
-    keys = step_key, rounding_key
     settings = _setting(lr, dtype), _setting(noise, dtype), _setting(momentum, dtype), _setting(decay, dtype)
     aligned = (tl.load(row) | tl.load(row + 1) | tl.load(row + 2)) % 16 == 0
     if channels_last:
-        _update_tile(row, start, keys, settings, dtype, moving, rounds, True, False)
+        _update_tile(row, start, step_key, settings, dtype, moving, rounds, True, False)
     elif aligned & (start + _TILE <= tl.load(row + 3)):  # 16 bytes at a time
-        _update_tile(row, start, keys, settings, dtype, moving, rounds, False, True)
+        _update_tile(row, start, step_key, settings, dtype, moving, rounds, False, True)
     else:
-        _update_tile(row, start, keys, settings, dtype, moving, rounds, False, False)
+        _update_tile(row, start, step_key, settings, dtype, moving, rounds, False, False)
 
 
 @triton.jit
