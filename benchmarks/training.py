@@ -78,9 +78,10 @@ def compared(
 def rows() -> Iterator[tuple[str, ...]]:
     for count, rounds in ((100_000, 40), (10_000_000, 3)):
         yield from compared(f"{count:,}", parameters(count), rounds)
+        yield from compared(f"{count:,} in bfloat16", parameters(count, dtype=torch.bfloat16), rounds, COMPARISONS[:1])
 
 
 def main() -> None:
     torch.manual_seed(0)
-    print(f"Optimizer steps: float32, {TENSORS} tensors, {torch.get_num_threads()} thread(s). Below 1 is a win.\n")
+    print(f"Optimizer steps: {TENSORS} tensors, {torch.get_num_threads()} thread(s). Below 1 is a win.\n")
     print_table(["parameters", "optimizer", "step", "beside", "its step", "ratio"], rows())
