@@ -126,7 +126,8 @@ def norm(vector: Vector) -> float:
     squares = float(vector.dot(vector))
     # A product of many probabilities has a gradient whose squares underflow.
     if squares < _LEAST_SQUARES and len(vector) and (size := largest(vector)):
-        return size * float((vector / size).dot(vector / size)) ** 0.5
+        shares = vector / size**0.5 / size**0.5  # CUDA multiplies by a divisor's inverse, which may overflow
+        return size * float(shares.dot(shares)) ** 0.5
     return squares**0.5
 
 
