@@ -48,3 +48,26 @@ def test_a_gradient_that_is_square_to_the_start_by_chance_does_not_hold_its_leng
     assert result.success and float(result.x[0] + result.x[1]) == pytest.approx(2, abs=1e-5)
     result = minimize(way, lambda xp, x: (x[0] - 2) ** 2 + x[1] ** 2, [1, 1])
     assert result.success and result.fun < 1e-12
+
+
+@pytest.mark.parametrize("others", [0, 3])
+@pytest.mark.parametrize(
+    ("count", "field", "seed"),
+    [(1, (0.1, 0.3, 0.5), 0), (1, (0.1, 0.3, 0.5), 7), *((30, (0, 0, 0.5), s) for s in range(5))],
+)
+def test_the_centre_of_a_normalised_vector_is_no_wall(count, field, seed, others):
+    def chain(x):
+        spins = torch.nn.functional.normalize(x[others:].view(-1, 3))
+        return ((x[:others] - 2) ** 2).sum() - (spins[1:] * spins[:-1]).sum() - (spins @ x.new_tensor(field)).sum()
+
+    result = unsaddle.minimize(chain, torch.tensor(np.random.default_rng(seed).normal(size=3 * count + others)))
+    assert result.success and result.fun == pytest.approx(1 - count - count * np.linalg.norm(field))
+
+
+@pytest.mark.parametrize("beyond", [1e10, np.inf, np.nan])
+@pytest.mark.parametrize("power", [0.5, 2])
+def test_a_pole_at_zero_is_no_such_centre(power, beyond):
+    def fun(x):
+        return 1 + (x[1] - 1) ** 2 + (x[0] ** -power if x[0] > 0 else beyond)
+
+    assert not unsaddle.minimize(fun, [1e16 ** (1 / power), 0.0]).success

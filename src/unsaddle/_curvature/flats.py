@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from .._objective import Vector
 from .probes import FIRST_DISTANCE, Outcome, Prober, Ray
+from .scale_symmetry import is_scale_free
 from .spectrum import Spectrum
-from .tails import MOST_OF_THE_WAY, is_floor, is_scale_free
+from .tails import MOST_OF_THE_WAY, is_floor
 
 _FAR = 4.0  # times the variables' size
 _CLEAR_OF_NOISE = 20.0

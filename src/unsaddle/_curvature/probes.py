@@ -15,6 +15,8 @@ from .spectrum import LOOSEST_TOLERANCE, Spectrum
 _NEAREST, FIRST_DISTANCE, _FARTHEST = 1e-9, 1e-2, 1e4
 # A change this many times the noise may have stepped over an earlier one of the other sign.
 _TOO_VISIBLE = 1e4
+# An objective that rises by this many times the least visible change does not level off.
+CLEAR_RISE = 1e6
 _RELAXING_GRADIENTS = 30
 _VALLEY_LENGTH, _LONGEST_VALLEY = 1e-3, 0.3
 FEW_VARIABLES = 9

@@ -2,11 +2,10 @@
 
 from .._objective import Vector, largest
 from .idle import descend_from
-from .probes import Outcome, Prober
+from .probes import CLEAR_RISE, Outcome, Prober
+from .scale_symmetry import is_centre, is_scale_free
 from .setting import NEGLIGIBLE_STEP
 
-# An objective that rises by this many times the least visible change does not level off.
-CLEAR_RISE = 1e6
 STRAIGHT = 1e-9  # the share of a way that projection may change by rounding; more means that the domain ends
 # Shares of the way back. They stop short of zero, where a scale-free objective is singular.
 MOST_OF_THE_WAY, _NEARLY_ALL = 0.92, 0.999
@@ -47,7 +46,9 @@ def levels_off(prober: Prober, travel: Vector, *, rough: bool = False, if_unseen
         return False
     if not prober.rise(unit, min(4 * distance, reach)) - min(0.0, rise) <= 16 * allowed:
         return False
-    return not ((rough and is_scale_free(prober, back, behind)) or is_floor(prober, back, behind, abs(rise)))
+    if (rough and is_scale_free(prober, back, behind)) or is_centre(prober, back, behind):
+        return False
+    return not is_floor(prober, back, behind, abs(rise))
 
 
 def has_descended(prober: Prober) -> bool:
@@ -73,22 +74,6 @@ def is_floor(prober: Prober, back: Vector, behind: float, unevenness: float = 0.
         places, height = [*places, low], height * _HEIGHT_RATIO
     _, first, second, third = places
     return third - second > 2.2 * (second - first) > 0
-
-
-def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
-    """Whether the height `behind`, a step `back`, stays when all variables, or those that moved, are tripled.
-
-    Along a symmetry of scale, the little that a direction is off grows toward the centre, as if that were a slope.
-    """
-    x = prober.point.x
-    same = min(8 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
-    for group in (1.0, abs(back) > 0.1 * abs(x)):
-        rest = (x + back) * group
-        if largest(rest / prober.lengths) > 1e-6 * largest(x * group / prober.lengths):  # zero stays zero anyway
-            step = back + 2 * rest
-            if prober.domain.reach(step) > 1 and abs(prober.rise(step) - behind) <= same:
-                return True
-    return False
 
 
 def levels_off_in_a_bend(prober: Prober, travel: Vector) -> bool:

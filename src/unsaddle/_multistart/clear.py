@@ -25,10 +25,11 @@ from .._curvature.model import (
     trial_step,
     values_agree,
 )
+from .._curvature.probes import CLEAR_RISE
 from .._curvature.scaling import UNIT_MISMATCH
 from .._curvature.setting import CLOSE_STEP, HTOL, NEGLIGIBLE_STEP, STIFF
 from .._curvature.spectrum import RESOLUTION
-from .._curvature.tails import CLEAR_RISE, STRAIGHT
+from .._curvature.tails import STRAIGHT
 from .._methods.stopping import ALLOWED_GAIN
 from .._objective import Array
 from .rows import RowObjective, largest, places, take
