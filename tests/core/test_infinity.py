@@ -121,6 +121,14 @@ def test_the_floor_of_a_hinge_is_a_minimum(power, way):
     assert result.success and result.fun < 1e-12
 
 
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("normals", [[[1.0]], [[0.6, -0.8]], [[1, 0], [0.5, 1], [-0.2, 1]]])
+def test_a_point_that_meets_all_penalised_constraints_is_a_minimum(normals, way):
+    normals = np.array(normals)
+    result = minimize(way, lambda xp, x: ((xp.asarray(normals) @ x + 3).clip(min=0) ** 2).sum(), 4 * normals[0])
+    assert result.success and result.fun < 1e-12
+
+
 def test_the_floor_of_a_huber_loss_is_a_minimum():
     data = np.array([1.0, 5, 20, 30])
     result = unsaddle.minimize(lambda x: huber(1, x[0] - data).sum() + (x[1] - 2) ** 2, np.zeros(2))

@@ -9,7 +9,7 @@ from .idle import idle_variables
 from .inquiry import Inquiry
 from .model import may_level_off
 from .setting import GTOL, HTOL, LONG_STEP
-from .tails import has_descended, has_lost_effect, levels_off, levels_off_in_a_bend
+from .tails import has_descended, has_lost_effect, is_floor, levels_off, levels_off_in_a_bend
 from .valley import profile
 
 
@@ -53,6 +53,13 @@ def flat_tail(inquiry: Inquiry, valley: Vector | None) -> Finding | None:
     if way is not None:
         return inquiry.finding(Kind.UNDECIDED, LEVELS_OFF, direction=way)
     return inquiry.finding(Kind.UNDECIDED, RAN_AWAY) if _ran_away(inquiry, valley) else None
+
+
+def lies_on_a_floor(inquiry: Inquiry) -> bool:
+    """Whether the descent came down a wall that ends at an edge, as a penalty on a constraint does."""
+    prober, back = inquiry.prober, -_travel(inquiry)
+    back = back * min(1.0, prober.domain.reach(back))
+    return has_descended(prober) and is_floor(prober, back, prober.rise(back))
 
 
 def far_along_a_valley(inquiry: Inquiry, valley: Vector | None) -> Finding | None:

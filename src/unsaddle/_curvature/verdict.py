@@ -10,7 +10,7 @@ from .escape import leap
 from .finding import HIDDEN, LEADS_UP, LEVELS_OFF, NO_CURVATURE, PLATEAU, Finding
 from .flats import probe_flats
 from .idle import wake
-from .infinity import far_along_a_valley, flat_tail, lost_precision, tail_of_a_slope
+from .infinity import far_along_a_valley, flat_tail, lies_on_a_floor, lost_precision, tail_of_a_slope
 from .inquiry import Doubt, Inquiry
 from .probes import FEW_VARIABLES, Outcome, Ray
 from .setting import CLOSE_STEP
@@ -143,7 +143,7 @@ def _unsettled(inquiry: Inquiry) -> Finding | None:
     underflowed = abs(inquiry.point.f) <= prober.threshold and spectrum.all_flat and not prober.rose_nearby
     if underflowed:  # the flat directions were scaled, and may hardly have moved the stiff variables
         prober.ray(prober.lengths * inquiry.setting.signs(), first_rise=True)
-        underflowed = not prober.rose_nearby
+        underflowed = not (prober.rose_nearby or lies_on_a_floor(inquiry))
     plateau = (flats.level or underflowed) and spectrum.all_flat and not face.holds_any and not inquiry.figures
     if (prober.suspicious or flats.one_sided or plateau or inquiry.hessian.careful) and (fault := inquiry.fault()):
         return fault

@@ -78,7 +78,8 @@ class Differences:
         shortest = np.maximum(1e-11 * np.minimum(abs(x), lengths), _LEAST_SHARE * abs(x))
         steps = self.steps = np.minimum(np.maximum(self.steps, shortest), longest)
         gradient, curvature, pending = np.zeros(len(x)), self.curvatures, self._movable
-        ceiling = longest.copy()
+        # A descent that has come down to exactly level ground has met a floor. Longer steps would feel only its walls.
+        ceiling = steps.copy() if noise == 0 < drop else longest.copy()
         for attempt in range(12):
             for index in pending:
                 gradient[index], curvature[index] = self._parabola(x, f, index, steps.item(index))

@@ -15,6 +15,7 @@ _FIRST_SPAN = 3e-5
 _RATIO = 30.0
 # Scatter above this share of the value may be the function itself, in units so large that both lines are long.
 _SLIGHT = 1e-5
+_SMOOTH, _HALVINGS = 1e-4, 24
 
 
 class Scatter(NamedTuple):
@@ -40,6 +41,20 @@ def _scatter(sample: Callable[[float], tuple[float, Vector]], span: float) -> Sc
     return Scatter(in_value, in_gradient, len(set(values)), _size(gradient - first_gradient))
 
 
+def _leaves_smoothly(sample: Callable[[float], tuple[float, Vector]], value: float, span: float, least: float) -> bool:
+    """Whether the line leaves its level `value` by less than `least`, as at a hinge. Rounding does so in one step."""
+    low, high, change = 0.0, span, np.inf
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        if (seen := abs(sample(middle)[0] - value)) == 0:
+            low = middle
+        elif not least < seen < change:
+            return bool(low > 0 and seen <= least)
+        else:
+            high, change = middle, seen
+    return False
+
+
 def measure_noise(sample: Callable[[float], tuple[float, Vector]], value: float, precision: float) -> Scatter:
     """Standard deviations of the value and of each gradient entry.
 
@@ -54,6 +69,8 @@ def measure_noise(sample: Callable[[float], tuple[float, Vector]], value: float,
             found = _scatter(sample, span)
         # A line this long may bend more than a cubic does, as on the floor of x⁴.
         if found.value > 10 * precision * abs(value):
+            if _leaves_smoothly(sample, value, span, _SMOOTH * found.value):
+                return Scatter(0.0, 0.0, 0)
             shorter = _scatter(sample, span / 4)
             found = shorter if shorter.distinct >= 3 and shorter.value < found.value / 30 else found
         return found if np.isfinite(found.value) else Scatter(0.0, 0.0, 0)
