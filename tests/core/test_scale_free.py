@@ -71,3 +71,15 @@ def test_a_pole_at_zero_is_no_such_centre(power, beyond):
         return 1 + (x[1] - 1) ** 2 + (x[0] ** -power if x[0] > 0 else beyond)
 
     assert not unsaddle.minimize(fun, [1e16 ** (1 / power), 0.0]).success
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_restart_at_the_best_cosine_succeeds(seed):
+    features = torch.tensor(np.random.default_rng(seed).normal(size=(50, 6)))
+    targets = 2 * features[:, 0] + 0.1 * features[:, 5]
+
+    def loss(x):
+        return -torch.cosine_similarity(features[:, :5] @ x, targets, dim=0)
+
+    first = unsaddle.minimize(loss, torch.ones(5, dtype=torch.float64))
+    assert first.success and unsaddle.minimize(loss, first.x).success

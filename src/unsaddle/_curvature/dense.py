@@ -118,13 +118,16 @@ class DenseHessian:
         softness = scale / lengths
         slight = (softness > _FAR_SOFTER * softness.min()) & (softness**2 * energy > 1e5)
         for place in np.flatnonzero(slight).tolist():
-            index = self.indices[place]
-            step = vectors.array(np.arange(objective.size) == index) * math.copysign(8 * lengths[place], x[index])
-            step = objective.inward(x, step)
-            change = abs(float(objective.gradient(x + step)[index] - g[index]))
-            least_curvature = max(0.03 / scale[place] ** 2, 0.3 * abs(self.matrix[place, place]))
-            if change < least_curvature * abs(float(step[index])):
-                idle.append(place)
+            index, curvature = self.indices[place], abs(self.matrix[place, place])
+            unit = vectors.array(np.arange(objective.size) == index) * math.copysign(lengths[place], x[index])
+            # An angle's slope swings about, and only a second, longer step shows that it does not grow.
+            for distance in (8.0, min(1e5, 0.1 * softness[place] * math.sqrt(energy))):
+                step = objective.inward(x, distance * unit)
+                change, length = abs(float(objective.gradient(x + step)[index] - g[index])), abs(float(step[index]))
+                if fades := change < max(0.03 / scale[place] ** 2, 0.3 * curvature) * length:
+                    idle.append(place)
+                if fades or abs(change - curvature * length) < 0.01 * change:
+                    break
         return idle
 
     def face_value_scale(self) -> Vector:

@@ -26,6 +26,15 @@ def _effects(objective: Objective, point: Point, step: Vector) -> Vector:
     return effects
 
 
+def _lasts(objective: Objective, point: Point, step: Vector, least: float) -> Vector:
+    """Which of the effects that slopes suggest are real. An angle's slope swings about, and adds up to nothing."""
+    x, f, _ = point
+    if all(abs(objective.value(x + objective.inward(x, share * step)) - f) < least / 100 for share in (1.0, 0.7)):
+        return step * 0
+    near, middle, far = (_effects(objective, point, share * step) for share in (0.98, 0.99, 1.0))
+    return ~((abs(far - near) > 0.2 * middle) | (abs(far - 2 * middle + near) > 0.03 * middle))
+
+
 def lengthen_sizes(spectrum: Spectrum) -> bool:
     """Raise the size of idle variables to the distance at which each is felt, if that is far longer."""
     objective, point, lengths = spectrum.objective, spectrum.point, spectrum.hessian.lengths
@@ -44,6 +53,8 @@ def lengthen_sizes(spectrum: Spectrum) -> bool:
         gradual = effects < _STRIDE**_HIGHEST_POWER * before  # the edge of a plateau sets in all at once
         factors = objective.vectors.xp.where(unfelt & (effects >= least) & gradual, factor, factors)
         unfelt, before = unfelt & (effects < least), effects
+    if largest(factors) > 0 and not objective.differences:
+        factors = factors * _lasts(objective, point, factors * unit, least)
     if not largest(factors) > 0:
         return False
     objective.lengthen(lengths * factors)

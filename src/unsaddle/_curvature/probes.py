@@ -292,8 +292,10 @@ class Prober:
         if objective.differences or not objective.noise(self.point.f) > 30 * self.gain:
             return False
         for step in ((end.point.x - x) / 3**k for k in range(1, 7)):
-            fall = float((g - objective.gradient(x + step)) @ step) / 2
-            if fall > 30 * self.gain + 4 * norm(objective.g_noise * step):
+            falls = (float((g - objective.gradient(x + share * step)) @ step) / 2 for share in (1.0, 0.99, 0.98))
+            fall, noise = next(falls), 4 * norm(objective.g_noise * step)
+            # The slope of an angle swings about, and adds up to no fall.
+            if fall > 30 * self.gain + noise and all(abs(other - fall) < 0.15 * fall + noise for other in falls):
                 return True
         return False
 

@@ -5,7 +5,7 @@ import math
 from .._objective import Vector, largest
 from .probes import CLEAR_RISE, Prober
 
-_NEAREST = 1e-9  # to zero, as a share of the variables' values and of 1
+_NEAREST = 1e-7  # to zero, as a share of the variables' values and of 1
 
 
 def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
@@ -26,8 +26,8 @@ def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
 
 def is_centre(prober: Prober, back: Vector, behind: float) -> bool:
     """Whether the height `behind` comes from a step `back` that takes a normalised vector to or through zero."""
-    (x, f, _), domain, shares = prober.point, prober.domain, abs(back / prober.lengths)
-    moved = (back * x < -0.9 * x * x) & (shares > 1e-3 * largest(shares))
+    (x, f, _), domain = prober.point, prober.domain
+    moved = back * x < -0.9 * x * x
     if not (size := largest(x * moved)):
         return False
 
