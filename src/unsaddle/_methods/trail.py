@@ -20,7 +20,7 @@ _TAIL_GAIN = 1e4
 _CANCELLING = 2e3
 _PARABOLA = 1e-3  # the most that a third difference may be of a second one
 _FURTHER = 0.5  # times the late growth
-_BACK = 0.15  # of the way further out
+_BACK, _RIGHT_BACK = 0.15, 0.03  # of the way further out
 _LOWER, RESOLVED = 0.01, 1e-4  # shares of the late gain: a fall that counts, and how far a scout converges
 
 # Descends from a start, until it has resolved a small share of a gain above a value. None if it cannot begin there.
@@ -83,7 +83,7 @@ class Trail:
         by_power = x * ratios.clip(0.25, 4.0) ** _FURTHER
         return xp.where((ratios > 0) & (ratios < xp.inf), by_power, x + _FURTHER * (x - mark.x))
 
-    def _fate(self, spectrum: Spectrum, start: Vector, end: Point, gain: float | None) -> Fate:
+    def _fate(self, spectrum: Spectrum, start: Vector, end: Point, gain: float | None, cancel: bool) -> Fate:
         """That of the descent from `start` to `end`, beside a point whose late growth had this `gain`, if any."""
         objective, (x, f, _), lengths = self._objective, spectrum.point, spectrum.hessian.lengths
         noise = max(objective.noise(f), objective.scatter(end.x, spectrum.setting.streams["noise"]))
@@ -91,10 +91,12 @@ class Trail:
             return Fate.LOWER
         out = (start - x) / lengths
         stayed = abs(float(out @ ((end.x - x) / lengths))) / norm(out) ** 2
+        is_exact = abs(f) < _LATE_SHARE * (self._origin.f - f)
         if gain is None:
             # Terms also cancel in an exact fit and with collinear features, so the point has the benefit of any doubt.
-            is_exact = abs(f) < _LATE_SHARE * (self._origin.f - f)
             return Fate.UNCLEAR if stayed > 1 - _BACK and change < 10 * noise and not is_exact else Fate.HELD
+        if cancel and not is_exact and stayed > _RIGHT_BACK:  # their rounding hides what the floor does
+            return Fate.UNCLEAR
         if stayed < _BACK and change < max(gain, 10 * noise):
             return Fate.HELD
         return Fate.LEVEL if change < max(RESOLVED * gain, 3 * noise) and gain > _CLEAR * noise else Fate.UNCLEAR
@@ -106,7 +108,8 @@ class Trail:
             return Fate.HELD, None
         late = self._late_mark(point)
         # Among many variables, any smooth field is a sum of terms that cancel.
-        if not (late or (not is_large and self._terms_cancel(spectrum))) or self._has_no_tail(spectrum):
+        cancel = not is_large and self._terms_cancel(spectrum)
+        if not (late or cancel) or self._has_no_tail(spectrum):
             return Fate.HELD, None
         mark = late or Point(point.x / _LATE_GROWTH, point.f + _CLEAR * self._objective.noise(point.f), None)
         start, gain = domain.project(straight := self._further_out(mark, point.x)), mark.f - point.f
@@ -114,4 +117,4 @@ class Trail:
             return Fate.HELD, None
         if not domain.reach(start - point.x) > 1 or (end := scout(start, gain, point.f)) is None:
             return Fate.UNCLEAR if late else Fate.HELD, None
-        return self._fate(spectrum, start, end, gain if late else None), end
+        return self._fate(spectrum, start, end, gain if late else None, cancel), end
