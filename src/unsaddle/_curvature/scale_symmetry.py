@@ -15,7 +15,9 @@ def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
     """
     x = prober.point.x
     same = min(8 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
-    for group in (1.0, abs(back) > 0.1 * abs(x)):
+    moved = abs(back) > 0.1 * abs(x)
+    small = ~moved & (x != 0) & (abs(x) < 1e-3 * largest(x * moved))  # the other entries of vectors along an axis
+    for group in (1.0, moved, moved | small)[: 2 + bool(small.any())]:
         rest = (x + back) * group
         if largest(rest / prober.lengths) > 1e-6 * largest(x * group / prober.lengths):  # zero stays zero anyway
             step = back + 2 * rest
