@@ -95,7 +95,8 @@ class Trail:
         if gain is None:
             # Terms also cancel in an exact fit and with collinear features, so the point has the benefit of any doubt.
             return Fate.UNCLEAR if stayed > 1 - _BACK and change < 10 * noise and not is_exact else Fate.HELD
-        if cancel and not is_exact and stayed > _RIGHT_BACK:  # their rounding hides what the floor does
+        # The rounding of terms that cancel hides what the floor does, and can even lead a descent back.
+        if cancel and not is_exact and (stayed > _RIGHT_BACK or RESOLVED * gain < 10 * noise):
             return Fate.UNCLEAR
         if stayed < _BACK and change < max(gain, 10 * noise):
             return Fate.HELD
