@@ -52,7 +52,8 @@ def _free_axes(atoms: Atoms) -> sparse.csr_array:
     weights, axes = np.linalg.eigh(projectors @ projectors.mT)
     if (abs(weights * (1 - weights)) > 1e-9).any():
         raise ValueError("two constraints on one atom are at an angle: join them into one FixedLine or FixAtoms")
-    return sparse.csr_array(sparse.block_diag(list(axes), format="csc")[:, weights.ravel() > 0.5])
+    blocks = sparse.bsr_array((axes, np.arange(len(axes)), np.arange(len(axes) + 1)))
+    return sparse.csr_array(blocks.tocsc()[:, weights.ravel() > 0.5])
 
 
 class _Structure:

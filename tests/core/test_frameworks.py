@@ -151,7 +151,7 @@ class NumpySquare(torch.autograd.Function):
         lambda x: -(x.abs() ** 2).sum(),
         lambda x: -(x.norm() ** 2),
         lambda x: x @ x - 2 * NumpySquare.apply(x).sum(),
-        lambda x: -((torch.pdist(torch.stack([x, 0 * x + 1])) - len(x) ** 0.5) * 0).sum() - x @ x,
+        lambda x: 0 * torch.nn.functional.multi_margin_loss(x, torch.tensor(0), p=2) - x @ x,
     ],
     ids=["silently zero", "NaN", "silently wrong", "missing"],
 )

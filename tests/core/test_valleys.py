@@ -144,12 +144,12 @@ def rank_two_fit(seed, dtype):
         paths = (("ijk,jr,kr->ir", b, c), ("ijk,ir,kr->jr", a, c), ("ijk,ir,jr->kr", a, b))
         return (error * error).sum(), 2 * np.ravel([np.einsum(path, error, *others) for path, *others in paths])
 
-    has_best_fit = np.isrealobj(np.linalg.eigvals(np.linalg.solve(*tensor)))
+    has_best_fit = not np.linalg.eigvals(np.linalg.solve(*tensor)).imag.any()
     return misfit, rng.normal(size=12).astype(dtype), has_best_fit
 
 
 @pytest.mark.parametrize(
-    ("seed", "dtype"), [*itertools.product(range(26), [np.float32]), (5, float), (12, float), (0, float)]
+    ("seed", "dtype"), [*itertools.product([*range(26), 96, 442], [np.float32]), (5, float), (12, float), (0, float)]
 )
 def test_components_that_diverge_and_cancel_are_no_minimum(seed, dtype):
     misfit, x0, has_best_fit = rank_two_fit(seed, dtype)
