@@ -113,8 +113,6 @@ def switches():
 @contextmanager
 def tf32(way):
     """Ask for TF32 by the old switch or the new one, or leave it to torch's default."""
-    if not hasattr(torch.backends.cudnn, "conv"):
-        pytest.skip("this torch has only the old switches")
     if way == "old":
         torch.set_float32_matmul_precision("high")
     elif way == "new":

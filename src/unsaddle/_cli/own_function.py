@@ -30,7 +30,7 @@ def load(file: str, name: str | None) -> Callable[[Any], Any]:
     path = Path(file).expanduser().resolve()
     if not name:
         raise ValueError(f"name the function in the file too, as in {file}:loss")
-    loader = SourceFileLoader(_MODULE, str(path))
+    loader: Any = SourceFileLoader(_MODULE, str(path))
     spec = importlib.util.spec_from_loader(_MODULE, loader)
     if not path.is_file() or spec is None:
         raise ValueError(f"there is no Python file {file}")

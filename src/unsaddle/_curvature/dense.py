@@ -346,7 +346,7 @@ class DenseSpectrum(Spectrum):
 
     def unsettled_near_maximum(self) -> list[Vector]:
         unsettled = self.values >= -max(HTOL * self.size, self.resolution)
-        draws = self.setting.streams["probes"].standard_normal((min(4 * unsettled.sum() ** 2, 48), self.dimension))
+        draws = self.setting.streams["probes"].standard_normal((min(4 * int(unsettled.sum()) ** 2, 48), self.dimension))
         return [self._direction(unsettled * draw) for draw in draws]
 
     @cached_property

@@ -126,7 +126,7 @@ class SaddleFree:
     def _search(self, model: Model, point: Point) -> tuple[Point | None, bool]:
         """The next iterate, and whether the model has nothing more to give."""
         slopes = model.mixing @ self.objective.vectors.host(model.basis @ self.setting.gradient(point))
-        size = abs(model.curvatures).max() or float(np.linalg.norm(slopes)) / norm(self.objective.lengths(point.x))
+        size = largest(model.curvatures) or norm(slopes) / norm(self.objective.lengths(point.x))
         self.smoothness = size
         if self.damping is None and self.lr == 1 and model.curvatures[0] > 0:
             # If Newton's step gains what a convex model foretells, no damping can gain much more.

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
 Function: TypeAlias = Callable[..., Any]
 Transform: TypeAlias = Callable[[Function], Function]
@@ -29,10 +29,10 @@ class _Opaque(Exception):
     """A trace holds something that cannot be compared with another's, or should not be kept."""
 
 
-def _inlined(closed: ClosedJaxpr, inputs: list[Any], steps: list[JaxprEqn], arrays: dict[Var, Any]) -> list[Any]:
-    """Append the operations and arrays of `closed` and of the functions that it calls, and return its outputs."""
-    jaxpr, held = closed.jaxpr, [Var(var.aval) for var in closed.jaxpr.constvars]
-    arrays.update(zip(held, closed.consts, strict=True))
+def _inlined(jaxpr: Jaxpr, inputs: list[Any], steps: list[JaxprEqn], arrays: dict[Var, Any]) -> list[Any]:
+    """Append the operations and arrays of `jaxpr` and of the functions that it calls, and return its outputs."""
+    held = [Var(var.aval) for var in jaxpr.constvars]
+    arrays.update(zip(held, jaxpr.consts, strict=True))
     names = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*held, *inputs], strict=True))
 
     def renamed(atoms: Any) -> list[Any]:
@@ -68,17 +68,15 @@ def _lift_numbers(steps: list[JaxprEqn]) -> dict[tuple[float, Any], Var]:
 
 
 def _has_rules(part: Any) -> bool:
-    if isinstance(part, Jaxpr | ClosedJaxpr):
+    if isinstance(part, Jaxpr):
         return any(step.primitive.name in _WITH_RULES or _has_rules((*step.params.values(),)) for step in part.eqns)
     return isinstance(part, tuple | list) and any(map(_has_rules, part))
 
 
 def _spelt(part: Any) -> Hashable:
     """A key that is equal for two parts of a trace only if they compute the same."""
-    if isinstance(part, ClosedJaxpr):  # first, since from JAX 0.11 on the two are one class
-        return _spelt_jaxpr(part.jaxpr), _spelt(part.consts)
     if isinstance(part, Jaxpr):
-        return _spelt_jaxpr(part)
+        return _spelt_jaxpr(part), _spelt(part.consts)
     if isinstance(part, jax.sharding.Mesh) or type(part).__name__ == "PRNGImpl":  # JAX's own, and only look like code
         return part
     if isinstance(part, Enum):
@@ -124,7 +122,7 @@ class _Code:
     def __call__(self, arrays: list[Any], numbers: Any, *inputs: Any) -> Any:
         lifted: Any = self.jaxpr.invars[len(arrays) : -len(inputs)]
         scalars = [numbers[place].astype(var.aval.dtype) for place, var in enumerate(lifted)]
-        return self.output.unflatten(jaxpr_as_fun(ClosedJaxpr(self.jaxpr, []))(*arrays, *scalars, *inputs))
+        return self.output.unflatten(jaxpr_as_fun(self.jaxpr)(*arrays, *scalars, *inputs))
 
 
 @lru_cache(_KEPT)
@@ -139,16 +137,16 @@ class Program:
 
     def __init__(self, function: Function, device: Any, *examples: Any) -> None:
         self._function, self._device = function, device
-        closed, output = jax.make_jaxpr(function, return_shape=True)(*examples)
-        self._code, self._has_rules = None, _has_rules(closed)
-        if closed.effects:
+        trace, output = jax.make_jaxpr(function, return_shape=True)(*examples)
+        self._code, self._has_rules = None, _has_rules(trace)
+        if trace.effects:
             return
         steps: list[JaxprEqn] = []
         arrays: dict[Var, Any] = {}
-        outputs = _inlined(closed, list(closed.jaxpr.invars), steps, arrays)
+        outputs = _inlined(trace, list(trace.invars), steps, arrays)
         numbers = _lift_numbers(steps)
-        inputs = [*arrays, *numbers.values(), *closed.jaxpr.invars]
-        jaxpr = closed.jaxpr.replace(constvars=[], invars=inputs, eqns=steps, outvars=outputs)
+        inputs = [*arrays, *numbers.values(), *trace.invars]
+        jaxpr = trace.replace(constvars=[], invars=inputs, eqns=steps, outvars=outputs)
         try:
             self._code = _Code((len(arrays), len(numbers), _spelt(jaxpr)), jax.tree.structure(output), jaxpr)
         except _Opaque:

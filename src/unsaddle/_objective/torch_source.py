@@ -75,7 +75,7 @@ class _Tf32Off:
         # torch has old and new switches. Reading an old one raises if they disagree, so both are set.
         backends: Any = torch.backends
         cudnn, later = backends.cudnn, self._restore.callback
-        new = (backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn) if hasattr(cudnn, "conv") else ()
+        new = backends.cuda.matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn
         for switch in new:
             later(setattr, switch, "fp32_precision", switch.fp32_precision)
         with suppress(RuntimeError):

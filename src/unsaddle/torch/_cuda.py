@@ -38,7 +38,9 @@ def kernels(device: torch.device) -> Any:
         from unsaddle.torch import _triton
 
         with torch.cuda.device(device):
-            _triton.fill_normal[(1,)](torch.empty(_triton.TILE, dtype=torch.float32, device=device), 0, 0, 0)
+            _triton.fill_normal[(1,)](
+                torch.empty(_triton.TILE, dtype=torch.float32, device=device), 0, 0, 0, **_triton.OPTIONS
+            )
     except Exception as error:  # it needs a C compiler, Python's headers and a cache that it can write to
         warnings.warn(f"Triton does not work here, so unsaddle's steps are slower: {error}", stacklevel=1)
         return None
@@ -51,7 +53,7 @@ def normal(source: Stream, chunk: int, count: int, device: torch.device) -> Tens
     tiles = -(-count // module.TILE)
     out = torch.empty(tiles * module.TILE, dtype=torch.float32, device=device)
     with torch.cuda.device(device):
-        module.fill_normal[(tiles,)](out, step_key(source), source[3], chunk * CHUNK)
+        module.fill_normal[(tiles,)](out, step_key(source), source[3], chunk * CHUNK, **module.OPTIONS)
     return out[:count]
 
 
@@ -125,7 +127,7 @@ def _prepared_update(cells: tuple[int, ...], variant: tuple[Any, ...], device: t
 @cache
 def _compiled_update(constants: tuple[Any, ...], device: torch.device) -> Any:
     return kernels(device).noisy_update.warmup(
-        torch.int64, torch.int64, *[0] * 5, *constants, grid=(1,), num_warps=kernels(device).WARPS
+        torch.int64, torch.int64, *[0] * 5, *constants, grid=(1,), **kernels(device).OPTIONS
     )
 
 
@@ -181,7 +183,7 @@ def sums(pairs: Sequence[tuple[Tensor, Tensor | None]]) -> dict[int, Any]:
             with torch.cuda.device(device.index):
                 table, tiles, firsts = _arguments(cells, cells[2::3], module.SUMMED_TILE, device)
                 out = torch.empty(tiles.shape, dtype=torch.float64, device=device)
-                module.sums[(tiles.shape[0],)](table, tiles, out, module.TYPES[dtype])
+                module.sums[(tiles.shape[0],)](table, tiles, out, module.TYPES[dtype], **module.OPTIONS)
             # Added up here in a fixed order, which atomic additions would not have.
             with np.errstate(all="ignore"):
                 found.update(zip(rows, np.add.reduceat(out.cpu().numpy(), firsts).tolist(), strict=True))

@@ -13,7 +13,7 @@ from triton.language.extra import libdevice
 from unsaddle.torch import _kernel
 
 TILE, SUMMED_TILE = 2048, 16384
-WARPS = 4
+OPTIONS = {"enable_fp_fusion": True}  # as in the CPU's kernels. Triton warns if it is left open
 TYPES = {torch.float16: tl.float16, torch.bfloat16: tl.bfloat16, torch.float32: tl.float32, torch.float64: tl.float64}
 
 _TILE, _SUMMED_TILE = tl.constexpr(TILE), tl.constexpr(SUMMED_TILE)
