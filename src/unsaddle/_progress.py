@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+lazy from tqdm.auto import tqdm
+
 from ._curvature import Setting
 
 
@@ -12,7 +14,5 @@ def shown(setting: Setting, progress: bool, unit: str) -> Iterator[None]:
     if not progress:
         yield
         return
-    from tqdm.auto import tqdm  # slow to import
-
     with tqdm(desc="unsaddle", unit=f" {unit}") as setting.objective.bar:
         yield

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import OptimizeWarning
+lazy import jax.numpy as jnp
+lazy import torch
 
 from ._inputs import COMMON_OPTIONS, one_of
 from ._methods import METHODS
@@ -17,12 +19,8 @@ _KEYWORDS = ("manifold", "invariant", "x_scale", "gtol", "htol", "maxiter", "max
 
 def _in_framework(x0: Any, framework: str) -> Any:
     if one_of(framework, ("numpy", "torch", "jax"), "framework") == "torch":
-        import torch
-
         return torch.tensor(x0)
     if framework == "jax":
-        import jax.numpy as jnp
-
         return jnp.asarray(x0)
     return x0
 

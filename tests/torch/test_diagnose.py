@@ -81,7 +81,7 @@ def test_escape_names_the_stall_and_moves_only_from_a_saddle(name):
     values, before = [parameter.clone() for parameter in model.parameters()], loss(model, (X, Y)).item()
     report = ut.escape(model, loss, DataLoader(TensorDataset(X, Y), 64, shuffle=True))
     assert report.kind == kind
-    assert report.moved == (kind == "saddle") != all(map(torch.equal, values, model.parameters()))
+    assert report.moved == (kind == "saddle") != all(map(torch.equal, values, model.parameters(), strict=True))
     assert loss(model, (X, Y)).item() <= before - report.moved * report.gain / 2
 
 

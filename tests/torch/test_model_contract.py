@@ -116,7 +116,7 @@ def test_everything_is_left_as_found(name, fails):
             ALL[name](model, loss, data)
         assert state_of(model, generator) == before
     if fails or name in READERS:
-        assert all(map(torch.equal, values, model.parameters()))
+        assert all(map(torch.equal, values, model.parameters(), strict=True))
 
 
 def test_a_pending_backward_survives_a_measurement():

@@ -13,6 +13,7 @@ from .._classify import classify
 from .._curvature import Kind
 from .output import show, stdout_reserved
 from .task import add_shared_arguments, read_task
+lazy from . import picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.plot is not None:
-        from . import picture
-
         picture_path = picture.checked_path(arguments.plot)
     with stdout_reserved(arguments.json):
         task = read_task(arguments)

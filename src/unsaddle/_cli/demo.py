@@ -14,6 +14,7 @@ import scipy.optimize
 from .._classify import classify
 from .._curvature import Kind
 from .._minimize import minimize
+lazy from .. import problems
 
 _SOLVERS: dict[str, Callable[..., Any]] = {
     "SciPy": partial(scipy.optimize.minimize, method="L-BFGS-B"),
@@ -34,8 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def cases() -> list[tuple[str, str, Any]]:
     """The name, the start in words, and the problem."""
-    from .. import problems
-
     return [
         ("Lennard-Jones, 7 atoms", "a planar cluster", problems.lennard_jones(7)),
         ("Gaussian mixture, 3 parts", "equal means", problems.gaussian_mixture(3, 2)),

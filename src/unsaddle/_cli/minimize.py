@@ -23,6 +23,7 @@ from .._random import Streams
 from .lists import read_setting
 from .output import show, stdout_reserved, writable
 from .task import Task, add_shared_arguments, blaming, read_task
+lazy from . import picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +58,6 @@ def run(arguments: argparse.Namespace) -> int:
         options = dict(map(read_setting, arguments.set))
     history_wanted = bool(options.get("record"))
     if arguments.plot is not None:
-        from . import picture
-
         picture_path = picture.checked_path(arguments.plot)
         if not many:
             options["record"] = True

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from .._multistart.minima import Minima
 from .._result import Result
 from .task import Task
 
-Outcome: TypeAlias = Result | Certificate | Runs
+type Outcome = Result | Certificate | Runs
 
 
 def writable(name: str, option: str, suffixes: list[str]) -> Path:

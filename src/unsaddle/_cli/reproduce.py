@@ -14,15 +14,16 @@ import dataclasses
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._inputs import one_of
 from .lists import read_setting
 from .output import check_access, jsonable
 from .task import blaming
-
-if TYPE_CHECKING:
-    from ..experiments import Report
+lazy from .. import experiments
+lazy from ..experiments import Report
+lazy from ..experiments._page import page, tally
+lazy from ..experiments._report import checked_settings, defaults
 
 _PAGE = "index.html"
 
@@ -60,7 +61,7 @@ def _folder(name: str | None, results: list[str]) -> Path:
     return folder
 
 
-def _save(report: "Report", folder: Path) -> bytes:
+def _save(report: Report, folder: Path) -> bytes:
     """Write the report's two files, and return its picture."""
     fields = {name: getattr(report, name) for name in ("name", "title", "setup", "settings", "holds")}
     fields |= {"claims": [dataclasses.asdict(claim) for claim in report.claims], "data": report.data}
@@ -70,9 +71,6 @@ def _save(report: "Report", folder: Path) -> bytes:
 
 
 def _compute(settings: dict[str, dict[str, Any]], folder: Path) -> None:
-    from .. import experiments
-    from ..experiments._page import page, tally
-
     pictures: dict[Report, bytes] = {}
     failures: dict[str, str] = {}
     for number, (name, own) in enumerate(settings.items(), 1):
@@ -91,9 +89,6 @@ def _compute(settings: dict[str, dict[str, Any]], folder: Path) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from .. import experiments
-    from ..experiments._report import checked_settings, defaults
-
     asked = [one_of(name.replace("-", "_"), ("all", *experiments.NAMES), "result") for name in arguments.names]
     if not (asked or arguments.list):
         raise ValueError(f"name a result, or all; the known ones are {', '.join(experiments.NAMES)}")

@@ -147,7 +147,7 @@ class DenseHessian:
         narrow = (lower < upper) & (upper - lower < 1e-3 * self.hessian.lengths)
         return objective.vectors.xp.where(narrow, self.face_value_scale(), self.scale) if narrow.any() else self.scale
 
-    def spectrum(self, movable: Vector | None) -> "DenseSpectrum":
+    def spectrum(self, movable: Vector | None) -> DenseSpectrum:
         return DenseSpectrum(self, movable)
 
 

@@ -56,7 +56,7 @@ class Finding:
         return self.message is PLATEAU or (self.kind is Kind.MINIMUM and self.degenerate)
 
     @classmethod
-    def all_fixed(cls, point: Point) -> "Finding":
+    def all_fixed(cls, point: Point) -> Finding:
         return cls(Kind.MINIMUM, "the bounds hold every variable", point)
 
     def certificate(self, setting: Setting, spent_before: int = 0) -> Certificate:

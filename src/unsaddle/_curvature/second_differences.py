@@ -29,7 +29,7 @@ class SecondDifferences:
         self._measure(self._movable)
 
     @classmethod
-    def at(cls, objective: Objective, point: Point) -> "SecondDifferences | None":
+    def at(cls, objective: Objective, point: Point) -> SecondDifferences | None:
         """None where there is no room on both sides of `point`."""
         assert objective.differences
         x, slope_steps, curvatures = point.x, objective.differences.steps, objective.differences.curvatures

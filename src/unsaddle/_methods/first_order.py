@@ -38,7 +38,7 @@ class FirstOrder(Walk):
         objective.maxfev -= 1  # held back for the value of the last iterate
         try:
             return self._walk()
-        except (Ending, BudgetSpent):
+        except Ending, BudgetSpent:
             objective.maxfev += 1
             self._settle()
             raise

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult
+lazy from tqdm.auto import tqdm
 
 from .._curvature import Certificate, Finding, Kind, Setting
 from .._objective import Array, Point, Vector
@@ -58,8 +59,6 @@ class Run:
         self._kicks: list[int] = []
         self._bar = None
         if progress:
-            from tqdm.auto import tqdm
-
             self._bar = tqdm(desc="unsaddle", unit=" steps")
         self.watched = record or progress or callback is not None
         self.wants_values = record or self._by_keyword

@@ -165,7 +165,7 @@ class Walk:
             try:
                 last_one = objective.evaluations + 1 >= objective.maxfev
                 point = objective.evaluate(x, below=-math.inf if last_one and objective.differences else math.inf)
-            except (OverflowError, BudgetSpent):
+            except OverflowError, BudgetSpent:
                 continue
             if math.isfinite(point.f):
                 self.run.point = point

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from tqdm.auto import tqdm
 
 from .._inputs import count, flag
 from .._methods.run import Run
@@ -17,6 +18,7 @@ from .job import Job
 from .runs import Runs, by_cause, make_runs
 from .starts import read_starts
 from .table import Table, cause_of
+lazy from .workers import Crew, default_chunk, read_workers
 
 
 def multistart(
@@ -81,11 +83,6 @@ def multistart(
     >>> [round(minimum.fun, 3) for minimum in runs.minima]
     [-0.254, 0.246]
     """
-    # With joblib and tqdm these would double the time that `import unsaddle` takes.
-    from tqdm.auto import tqdm
-
-    from .workers import Crew, default_chunk, read_workers
-
     method, options = read_method(method, options)
     workers, streams = read_workers(workers), Streams(rng)
     bounds = list(bounds) if isinstance(bounds, Iterator) else bounds  # each run reads them

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy import jax
 
 from .._curvature import Certificate, Kind, Setting
 from .._curvature.finding import LEADS_UP
@@ -33,29 +34,23 @@ _MATRIX_ENTRIES = 400_000  # of the Hessians that are formed at once
 _CERTIFIED = "certified local minimum"
 
 # What takes a chunk of starts as far as they can go together.
-Lead: TypeAlias = BatchDescent | BatchWalk
+type Lead = BatchDescent | BatchWalk
 
 
 class _JaxPrecision:
     """Unpickling this gives a worker the sender's float width, before any JAX array arrives."""
 
     def __init__(self) -> None:
-        import jax
-
         self.double = bool(jax.enable_x64.value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _set_jax_precision, (self.double,)
 
     def in_this_thread(self) -> Any:
-        import jax
-
         return jax.enable_x64(self.double)
 
 
 def _set_jax_precision(double: bool) -> _JaxPrecision:
-    import jax
-
     jax.config.update("jax_enable_x64", double)
     return _JaxPrecision()
 

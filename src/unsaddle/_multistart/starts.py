@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import Bounds
+lazy from scipy.stats import qmc
 
 from .._domain import read_bounds
 from .._inputs import count
@@ -47,8 +48,6 @@ def _example(bounds: Any) -> Any:
 
 
 def _drawn(number: float, bounds: Any, streams: Streams) -> tuple[Layout, Array]:
-    from scipy.stats import qmc  # slow to import
-
     if not isinstance(number, Integral) or number > _MOST_DRAWN:
         raise ValueError(f"the number of starts must be at most 2**30, got {number}")
     if bounds is None:

@@ -71,7 +71,7 @@ class Table:
     def fail(self, rows: Any, error: BaseException) -> None:
         self.write(rows, status=Status.UNDECIDED, message=cause_of(error), raised=True, finished=True)
 
-    def merge(self, part: "Table") -> None:
+    def merge(self, part: Table) -> None:
         first = part.first - self.first
         self.write(slice(first, first + len(part["x"])), **part.columns)
         if part.best_rank < self.best_rank:

@@ -98,7 +98,7 @@ class Crew:
         self.deaths += bool(lost)
         return lost
 
-    def _on_processes(self, chunks: list[range]) -> Generator[Table, None, None]:
+    def _on_processes(self, chunks: list[range]) -> Generator[Table]:
         # Without memory maps, which would hand the objective read-only arguments.
         parallel = joblib.Parallel(self.workers, "loky", "generator_unordered", batch_size=1, max_nbytes=None)
         try:
@@ -106,7 +106,7 @@ class Crew:
         except BrokenExecutor as error:
             self.death = error
 
-    def _on_executor(self, chunks: list[range]) -> Generator[Table, None, None]:
+    def _on_executor(self, chunks: list[range]) -> Generator[Table]:
         assert isinstance(self.workers, Executor)
         job, futures = joblib.wrap_non_picklable_objects(self.job), set()
         try:
@@ -119,7 +119,7 @@ class Crew:
                 futures.remove(future)
                 try:
                     yield future.result()
-                except (TypeError, ValueError, PicklingError):  # the job's own fault, on any worker
+                except TypeError, ValueError, PicklingError:  # the job's own fault, on any worker
                     raise
                 except Exception as error:
                     self.death = error

@@ -8,6 +8,8 @@ from .numpy_source import NumpySource
 from .objective import BudgetSpent, Objective, Point
 from .source import Operator, Source
 from .vectors import Array, Vector, Vectors, largest, norm, ratio
+lazy from .jax_source import JaxSource
+lazy from .torch_source import TorchSource
 
 __all__ = [
     "Array",
@@ -42,9 +44,5 @@ def make_source(
                 f"Leave {name} out, or pass NumPy variables"
             )
     if layout.framework == "torch":
-        from .torch_source import TorchSource
-
         return TorchSource(fun, layout, args)
-    from .jax_source import JaxSource
-
     return JaxSource(fun, layout, args)

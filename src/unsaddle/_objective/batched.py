@@ -10,6 +10,8 @@ import numpy as np
 from . import make_source
 from .layout import Layout, to_numpy
 from .vectors import Array
+lazy from .jax_batch import JaxBatch
+lazy from .torch_batch import TorchBatch
 
 
 class Misshapen(ValueError):
@@ -30,18 +32,14 @@ def unflatten_rows(layout: Layout, rows: Array) -> Any:
 
 def make_batch(
     fun: Callable[..., Any], layout: Layout, args: Any = (), jac: Any = None, vectorized: bool = False, **second: Any
-) -> "Batch":
+) -> Batch:
     """The quickest way to evaluate many points. With `vectorized`, `fun` and `jac` take a leading axis.
 
     `second` holds `hess` and `hessp`, which take one point.
     """
     if layout.framework == "jax":
-        from .jax_batch import JaxBatch
-
         return JaxBatch(fun, layout, args, jac, vectorized, **second)
     if layout.framework == "torch":
-        from .torch_batch import TorchBatch
-
         return TorchBatch(fun, layout, args, jac, vectorized, **second)
     return (NumpyBatch if vectorized else Batch)(fun, layout, args, jac, vectorized, **second)
 

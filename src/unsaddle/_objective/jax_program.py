@@ -9,14 +9,14 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache, cached_property, lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
-Function: TypeAlias = Callable[..., Any]
-Transform: TypeAlias = Callable[[Function], Function]
+type Function = Callable[..., Any]
+type Transform = Callable[[Function], Function]
 
 _KEPT = 32  # compiled functions
 _MOST_EMBEDDED = 2**13  # entries of an array that cannot be made an argument

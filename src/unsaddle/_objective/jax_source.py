@@ -137,7 +137,7 @@ class JaxSource(Source):
             if _hessian_product not in self._compiled:
                 self.compiled(_hessian_product, x, x)
             linear = None if self.traced else _hessian_at(self._flat_fun, x)
-        except (TypeError, ValueError, NotImplementedError):  # some operation has no second derivative
+        except TypeError, ValueError, NotImplementedError:  # some operation has no second derivative
             return None
         product = partial(self._compiled[_hessian_product], x) if linear is None else jax.jit(lambda v: linear(v)[0])
         return lambda v: self.vectors.array(product(self._in(v)))

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .layout import Layout, to_numpy
 from .vectors import Array, Vector, host_vectors
 
-Operator: TypeAlias = Callable[[Vector], Vector]
+type Operator = Callable[[Vector], Vector]
 
 
 class Source(ABC):

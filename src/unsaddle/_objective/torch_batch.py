@@ -30,7 +30,7 @@ class TorchBatch(Batch):
                 return call(*leaves), leaves
             try:
                 return torch.vmap(call, randomness="different")(*leaves).reshape(len(rows)), leaves
-            except (RuntimeError, ValueError):  # Python branches on values, or the loop will name the fault
+            except RuntimeError, ValueError:  # Python branches on values, or the loop will name the fault
                 self._mappable = False
                 return None
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from . import vectors
 from .layout import Layout
@@ -99,8 +100,6 @@ def without_tf32() -> AbstractContextManager[None]:
 @contextmanager
 def twice_differentiable() -> Iterator[None]:
     """Fused attention and compiled graphs have no double backward; their plain forms do."""
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
     with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), without_tf32():
         yield
 

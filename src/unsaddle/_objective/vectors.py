@@ -1,15 +1,15 @@
 """Where the solver's flat vectors live."""
 
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import blas
 
 # A flat NumPy array, torch tensor or JAX array. The solver uses only what the three spell alike.
-Vector: TypeAlias = Any
-Array: TypeAlias = NDArray[Any]
+type Vector = Any
+type Array = NDArray[Any]
 
 # Below this size a call into torch costs more than the arithmetic, so the solver works in NumPy. Above it NumPy's BLAS
 # would start threads, which fight with torch's.
@@ -67,7 +67,7 @@ class Vectors:
         matrix[..., index, :] = row
         return matrix
 
-    def coarse(self) -> "Vectors":
+    def coarse(self) -> Vectors:
         """The vectors to use where a few digits are enough."""
         return self
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
+lazy import jax
+lazy import torch
 
 from .._inputs import finite, flag, one_of, whole
 from .._methods.steps import NOISE_SHAPES, draw_noise
@@ -84,12 +86,8 @@ class Smoothed:
             return self._fun(layout.build(leaves), *self._args)
 
         if layout.framework == "jax":
-            import jax
-
             moved = [leaf + part.astype(leaf.dtype) for leaf, part in zip(layout.leaves, parts, strict=True)]
             return (call if self._vectorized else jax.vmap(call))(*moved)
-        import torch
-
         moved = [leaf + torch.as_tensor(part).to(leaf) for leaf, part in zip(layout.leaves, parts, strict=True)]
         try:
             return (call if self._vectorized else torch.vmap(call))(*moved)

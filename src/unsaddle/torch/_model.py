@@ -159,7 +159,7 @@ def _with_ends(certificate: Certificate, setting: Setting, x: Vector) -> Certifi
     objective.maxfev = min(objective.maxfev, objective.evaluations + _MOST_PASSES_FOR_FIGURES)
     try:
         lowest, highest, *_ = find_ends(setting, x, ACCURACY, FLOOR)
-    except (BudgetSpent, NoCurvature):
+    except BudgetSpent, NoCurvature:
         return certificate
     return replace(
         certificate,

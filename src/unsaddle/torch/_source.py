@@ -61,7 +61,7 @@ class ModelSource(TorchSource):
         self.has_products = not self._reentrant
         self._constant = constant_rows(model, self._parameters, self._generic_gradient)
 
-    def over(self, batches: list[Batch]) -> "ModelSource":
+    def over(self, batches: list[Batch]) -> ModelSource:
         """The same loss over other batches."""
         other = copy.copy(self)
         other.batches, other._costliest = batches, max(batches, key=lambda batch: batch.entries)
@@ -69,7 +69,7 @@ class ModelSource(TorchSource):
         return other
 
     @contextmanager
-    def in_double_precision(self) -> Iterator["ModelSource"]:
+    def in_double_precision(self) -> Iterator[ModelSource]:
         """The same loss in float64, or this source itself where the loss, the device or the size rules that out."""
         wide = self
         with ExitStack() as stack:
@@ -77,7 +77,7 @@ class ModelSource(TorchSource):
                 if sum(parameter.numel() for parameter in self.model.parameters()) <= _MOST_WIDENED:
                     stand_ins = stack.enter_context(widened(self.model, torch.float64))
                     wide = ModelSource(self.model, self._fun, self.chosen, self.batches, stand_ins)
-            except (RuntimeError, TypeError):
+            except RuntimeError, TypeError:
                 stack.close()
             yield wide
 
@@ -172,7 +172,7 @@ class ModelSource(TorchSource):
             total += share * gradient
         return float(np.sum(terms)), total
 
-    def agrees_with(self, other: "ModelSource", x: Vector) -> bool:
+    def agrees_with(self, other: ModelSource, x: Vector) -> bool:
         """Whether other batches of the same examples give the same gradient, as they do for a mean over examples."""
         x = self._generic(x)
         gradient, tolerance = self.gradient(x), 1e-4 if any(self.layout.single_precision) else 1e-12

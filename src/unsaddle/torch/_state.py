@@ -31,7 +31,7 @@ def non_negative(name: str, value: Any) -> float:
     """Return a Python float: a NumPy scalar would make the default `torch.load` refuse the checkpoint."""
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"{name} must be a number, got {value!r}") from None
     if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and not negative, got {value!r}")
