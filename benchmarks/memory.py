@@ -1,12 +1,14 @@
 """Peak memory, in vectors of length n beyond what the objective uses, and the cost of the import."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import unsaddle
 from unsaddle import problems
 
 from .harness import duration, print_table
@@ -41,6 +43,7 @@ def _import_seconds(module: str) -> float:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     print_table(["peak vectors", "n", "unsaddle", "baseline"], _memory_rows())
+    compileall.compile_dir(unsaddle.__path__[0], quiet=1)  # as pip has done for SciPy
     # The two alternate, so that a busy spell of the machine slows both.
     rounds = [(_import_seconds("unsaddle"), _import_seconds("scipy.optimize")) for _ in range(9)]
     mine, theirs = map(min, zip(*rounds, strict=True))
