@@ -191,3 +191,30 @@ def test_a_zero_relu_network_is_no_minimum(seed):
     zeros = [torch.zeros(shape) for shape in [(4, 8), (8,), (8, 3), (3,)]]
     assert unsaddle.classify(loss, zeros, rng=seed).kind != "minimum"
     assert unsaddle.minimize(loss, zeros, rng=seed, maxiter=200).fun < 0.6
+
+
+@pytest.mark.parametrize("rows", [10, 3000, 100_000], ids=["one batch", "several batches", "no batch"])
+def test_torch_gives_the_true_hessian_however_its_columns_are_batched(rows):
+    features = torch.tensor(np.random.default_rng(0).normal(size=(rows, 9)))
+
+    def loss(p):
+        return (features @ torch.cat([p["grid"].ravel(), p["one"][None]])).cosh().sum() + p["linear"].sum()
+
+    shapes = {"grid": (2, 4), "one": (), "linear": (2,), "unused": (3,)}
+    point = {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
+    found = unsaddle.covariance(loss, point, bounds={"linear": (0, None)})
+    known = [place for place, name in enumerate(found.names) if name not in found.missing]
+    assert not found.certificate.approximate
+    np.testing.assert_allclose(found.matrix[np.ix_(known, known)], (features.T @ features).inverse(), atol=1e-12)
+
+
+def test_second_derivatives_that_take_no_batch_are_still_used():
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: 2 * x)
+        backward = staticmethod(lambda context, slope: torch.from_numpy(2 * slope.numpy()))
+
+    class Square(NumpySquare):
+        backward = staticmethod(lambda context, slope: slope * Doubled.apply(*context.saved_tensors))
+
+    certificate = unsaddle.classify(lambda x: Square.apply(x).sum(), torch.zeros(8, dtype=torch.float64))
+    assert certificate.kind == "minimum" and not certificate.approximate and certificate.lambda_min == pytest.approx(2)

@@ -53,9 +53,10 @@ class Source(ABC):
     def columns(self, x: Vector, indices: Array) -> Array | None:
         """The Hessian's columns at `indices`, as the rows of a host matrix."""
         product = self.products(x)
-        if product is None:
-            return None
-        units = (self.vectors.array(np.arange(len(x)) == index) for index in indices)
+        return None if product is None else self._each_column(product, indices)
+
+    def _each_column(self, product: Operator, indices: Array) -> Array:
+        units = (self.vectors.array(np.arange(self.layout.size) == index) for index in indices)
         return np.array([self.vectors.host(product(unit)) for unit in units], dtype=float)
 
 

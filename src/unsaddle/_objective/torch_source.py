@@ -1,5 +1,6 @@
 """Objectives written in torch, differentiated by autograd."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -13,6 +14,9 @@ from . import vectors
 from .layout import Layout
 from .source import Operator, Source, scalar
 from .vectors import Array, Vector, Vectors
+
+# Columns of a Hessian share a pass while its tensors stay within the cache. That saves torch's cost for each call.
+_BATCH_ENTRIES, _FEW_COLUMNS = 2**16, 4
 
 
 class TorchVectors(Vectors):
@@ -104,17 +108,34 @@ def twice_differentiable() -> Iterator[None]:
         yield
 
 
-def retained_product(output: torch.Tensor, leaves: Sequence[torch.Tensor]) -> Callable[..., Sequence[torch.Tensor]]:
-    """The gradient's graph, built once, as a function that differentiates it again along given directions."""
-    slopes = torch.autograd.grad(output, leaves, create_graph=True, materialize_grads=True)
-    curved = [k for k, slope in enumerate(slopes) if slope.requires_grad]
+def graph_nodes(outputs: Sequence[torch.Tensor]) -> set[Any]:
+    found, waiting = set(), [output.grad_fn for output in outputs]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in found:
+            found.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return found
 
-    def backward(directions: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        outputs, weights = [slopes[k] for k in curved], [directions[k] for k in curved]
+
+class RetainedProduct:
+    """The gradient's graph, built once, which is differentiated again along given directions."""
+
+    def __init__(self, output: torch.Tensor, leaves: Sequence[torch.Tensor]) -> None:
+        slopes = torch.autograd.grad(output, leaves, create_graph=True, materialize_grads=True)
+        self._leaves, self._curved = leaves, [k for k, slope in enumerate(slopes) if slope.requires_grad]
+        self._slopes = [slopes[k] for k in self._curved]
+
+    def __call__(self, directions: Sequence[torch.Tensor], batched: bool = False) -> Sequence[torch.Tensor]:
+        weights = [directions[k] for k in self._curved]
         with without_tf32():
-            return torch.autograd.grad(outputs, leaves, weights, retain_graph=True, materialize_grads=True)
+            return torch.autograd.grad(
+                self._slopes, self._leaves, weights, retain_graph=True, materialize_grads=True, is_grads_batched=batched
+            )
 
-    return backward
+    def widest(self) -> int:
+        """The entries of the largest tensor that one product passes through."""
+        shapes = (part.shape for node in graph_nodes(self._slopes) for part in node._input_metadata)
+        return max(map(math.prod, shapes), default=1)
 
 
 class TorchSource(Source):
@@ -175,12 +196,12 @@ class TorchSource(Source):
                 return value, 0 * x
             return value, self.flatten(torch.autograd.grad(output, leaves, materialize_grads=True))
 
-    def _second_backward(self, x: Vector) -> Callable[..., Sequence[torch.Tensor]] | None:
-        """`retained_product` at `x`, tried once; None where it fails."""
+    def _second_backward(self, x: Vector) -> RetainedProduct | None:
+        """The products at `x`, tried once; None where they fail."""
         with twice_differentiable():
             _, output, leaves = self._forward(x)
             try:
-                backward = retained_product(output, leaves)
+                backward = RetainedProduct(output, leaves)
                 backward(leaves)
             except RuntimeError:  # some operation has no double backward
                 return None
@@ -189,3 +210,18 @@ class TorchSource(Source):
     def products(self, x: Vector) -> Operator | None:
         backward = self._second_backward(x)
         return None if backward is None else lambda v: self.flatten(backward(self.leaves(v)))
+
+    def columns(self, x: Vector, indices: Array) -> Array | None:
+        if (backward := self._second_backward(x)) is None:
+            return None
+
+        def block(some: Array) -> Array:
+            parts = backward(self.leaves(1.0 * np.equal.outer(some, np.arange(len(x)))), batched=True)
+            # A leaf without effect gets only one row of zeros.
+            rows = (part.expand(len(some), *shape) for part, shape in zip(parts, self.layout.shapes, strict=True))
+            return np.hstack([part.reshape(len(some), -1).numpy(force=True) for part in rows], dtype=float)
+
+        with suppress(RuntimeError):  # some operation takes no batch
+            if len(indices) > _FEW_COLUMNS and (count := _BATCH_ENTRIES // max(backward.widest(), 1)) > _FEW_COLUMNS:
+                return np.vstack([block(indices[first : first + count]) for first in range(0, len(indices), count)])
+        return self._each_column(lambda v: self.flatten(backward(self.leaves(v))), indices)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from unsaddle._objective import Array, Layout, Operator, Vector, norm
-from unsaddle._objective.torch_source import TorchSource, retained_product
+from unsaddle._objective import Array, Layout, Operator, Source, Vector, norm
+from unsaddle._objective.torch_source import RetainedProduct, TorchSource, graph_nodes
 from unsaddle._random import Streams
 from unsaddle.torch._borrow import borrowed, choose, inner, widen, widened
 from unsaddle.torch._draw import Batch, Weigh, draw, join, map_arrays, seed_generators
@@ -24,15 +24,6 @@ Loss = Callable[[Any, Any], torch.Tensor]
 RETAINED_BYTES = 2**27
 _BYTES_PER_NODE = 1000
 _MOST_WIDENED = 2**27  # parameters, whose copy in double precision takes 1 GiB
-
-
-def _nodes(loss: torch.Tensor) -> set[Any]:
-    found, waiting = set(), [loss.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in found:
-            found.add(node)
-            waiting += [following for following, _ in node.next_functions]
-    return found
 
 
 class ModelSource(TorchSource):
@@ -124,7 +115,7 @@ class ModelSource(TorchSource):
                 f"loss_fn is not deterministic: one batch gave {first:.7g}, then {loss.item():.7g}. It must not change "
                 "the model or the batch, or draw from a generator of its own"
             )
-        nodes = _nodes(loss)
+        nodes = graph_nodes([loss])
         reentrant = any("Checkpoint" in node.name() for node in nodes)
         reached = {id(getattr(node, "variable", None)) for node in nodes}
         if not reached.isdisjoint(replaced):
@@ -139,7 +130,10 @@ class ModelSource(TorchSource):
         if not self._reentrant:
             return torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         # A reentrant checkpoint hides its parameters from everything but backward(), which writes to .grad.
-        leaves = {*self.model.parameters(), *(node.variable for node in _nodes(loss) if hasattr(node, "variable"))}
+        leaves = {
+            *self.model.parameters(),
+            *(node.variable for node in graph_nodes([loss]) if hasattr(node, "variable")),
+        }
         with ExitStack() as stack:
             for leaf in leaves:
                 stack.callback(setattr, leaf, "grad", leaf.grad)
@@ -188,7 +182,7 @@ class ModelSource(TorchSource):
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            nodes = _nodes(self._loss(self._costliest))
+            nodes = graph_nodes([self._loss(self._costliest)])
         return 2 * sum(sizes) + 3 * _BYTES_PER_NODE * len(nodes)
 
     @cached_property
@@ -204,6 +198,8 @@ class ModelSource(TorchSource):
         except Exception:  # whatever the user's loss makes of a batch that it was not written for
             return self.batches
 
+    columns = Source.columns  # a product at a time, since each passes over all batches
+
     def products(self, x: Vector) -> Operator | None:
         if self._reentrant:
             return None
@@ -212,7 +208,7 @@ class ModelSource(TorchSource):
         def graph(batches: list[Batch]) -> Callable[..., Sequence[torch.Tensor]]:
             self._install(leaves)
             loss = torch.stack([batch.weight / total * self._loss(batch) for batch in batches]).sum()
-            backward = retained_product(loss, self._parameters)
+            backward = RetainedProduct(loss, self._parameters)
             return lambda directions: without(backward(directions), self._constant)
 
         try:
