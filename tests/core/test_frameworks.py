@@ -193,7 +193,7 @@ def test_a_zero_relu_network_is_no_minimum(seed):
     assert unsaddle.minimize(loss, zeros, rng=seed, maxiter=200).fun < 0.6
 
 
-@pytest.mark.parametrize("rows", [10, 3000, 100_000], ids=["one batch", "several batches", "no batch"])
+@pytest.mark.parametrize("rows", [10, 10_000, 100_000], ids=["one batch", "several batches", "no batch"])
 def test_torch_gives_the_true_hessian_however_its_columns_are_batched(rows):
     features = torch.tensor(np.random.default_rng(0).normal(size=(rows, 9)))
 
