@@ -110,25 +110,27 @@ class DenseHessian:
         Scaled by it they would dominate every direction. A variable in tiny units is as soft, but its slope goes on
         growing over a long step.
         """
-        objective, (x, f, g) = self.hessian.objective, self.hessian.point
         if ratio(scale) < _FAR_SOFTER:
             return []
-        vectors, idle = objective.vectors, []
-        energy = max(abs(f), objective.first_value - f)
-        softness = scale / lengths
+        f = self.hessian.point.f
+        energy, softness = max(abs(f), self.hessian.objective.first_value - f), scale / lengths
         slight = (softness > _FAR_SOFTER * softness.min()) & (softness**2 * energy > 1e5)
-        for place in np.flatnonzero(slight).tolist():
-            index, curvature = self.indices[place], abs(self.matrix[place, place])
-            unit = vectors.array(np.arange(objective.size) == index) * math.copysign(lengths[place], x[index])
-            # An angle's slope swings about, and only a second, longer step shows that it does not grow.
-            for distance in (8.0, min(1e5, 0.1 * softness[place] * math.sqrt(energy))):
-                step = objective.inward(x, distance * unit)
-                change, length = abs(float(objective.gradient(x + step)[index] - g[index])), abs(float(step[index]))
-                if fades := change < max(0.03 / scale[place] ** 2, 0.3 * curvature) * length:
-                    idle.append(place)
-                if fades or abs(change - curvature * length) < 0.01 * change:
-                    break
-        return idle
+        places = np.flatnonzero(slight).tolist()
+        return [place for place in places if self._slope_fades(place, scale[place], lengths[place], energy)]
+
+    def _slope_fades(self, place: int, scale: float, size: float, energy: float) -> bool:
+        objective, (x, _, g) = self.hessian.objective, self.hessian.point
+        index, curvature = self.indices[place], abs(self.matrix[place, place])
+        unit = objective.vectors.array(np.arange(objective.size) == index) * math.copysign(size, x[index])
+        # An angle's slope swings about, and only a second, longer step shows that it does not grow.
+        for distance in (8.0, min(1e5, 0.1 * (scale / size) * math.sqrt(energy))):
+            step = objective.inward(x, distance * unit)
+            change, length = abs(float(objective.gradient(x + step)[index] - g[index])), abs(float(step[index]))
+            if change < max(0.03 / scale**2, 0.3 * curvature) * length:
+                return True
+            if abs(change - curvature * length) < 0.01 * change:
+                break
+        return False
 
     def face_value_scale(self) -> Vector:
         """The scale without distrust, under which a noisy row does not look stiff."""

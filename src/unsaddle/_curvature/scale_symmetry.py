@@ -17,7 +17,7 @@ def is_scale_free(prober: Prober, back: Vector, behind: float) -> bool:
     same = min(8 * prober.threshold + 1e-6 * abs(behind), 0.5 * abs(behind))
     moved = abs(back) > 0.1 * abs(x)
     small = ~moved & (x != 0) & (abs(x) < 1e-3 * largest(x * moved))  # the other entries of vectors along an axis
-    for group in (1.0, moved, moved | small)[: 2 + bool(small.any())]:
+    for group in [1.0, moved, moved | small] if bool(small.any()) else [1.0, moved]:
         rest = (x + back) * group
         if largest(rest / prober.lengths) > 1e-6 * largest(x * group / prober.lengths):  # zero stays zero anyway
             step = back + 2 * rest

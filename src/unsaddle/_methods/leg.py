@@ -73,10 +73,9 @@ class Legs:
         return self.descent.grad_norm <= self.goal and not self.until_stalled and self._state() is Pause.CONVERGED
 
     def descend(self) -> Pause:
-        # Bounds break a symmetry of scale, and in uneven units no direction is square to a ray.
-        # Nor can an objective be free of scale if it has a value at zero.
-        descent, plain = self.descent, self.descent.domain.straight and self.least_strictness == 1
-        plain = plain and largest(self.origin.x) > 0
+        descent = self.descent
+        # Bounds or a value at zero rule out a symmetry of scale, and in uneven units no direction is square to a ray.
+        plain = descent.domain.straight and self.least_strictness == 1 and largest(self.origin.x) > 0
         descent.ray_length = (descent.ray_length or ray_length(self.objective, descent.point)) if plain else 0
         pause = self._descend()
         check_bounded(self.objective, self.origin, self.descent.point)

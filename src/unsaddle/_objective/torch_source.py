@@ -207,9 +207,12 @@ class TorchSource(Source):
                 return None
         return backward
 
+    def _on_vectors(self, backward: RetainedProduct) -> Operator:
+        return lambda v: self.flatten(backward(self.leaves(v)))
+
     def products(self, x: Vector) -> Operator | None:
         backward = self._second_backward(x)
-        return None if backward is None else lambda v: self.flatten(backward(self.leaves(v)))
+        return None if backward is None else self._on_vectors(backward)
 
     def columns(self, x: Vector, indices: Array) -> Array | None:
         if (backward := self._second_backward(x)) is None:
@@ -224,4 +227,4 @@ class TorchSource(Source):
         with suppress(RuntimeError):  # some operation takes no batch
             if len(indices) > _FEW_COLUMNS and (count := _BATCH_ENTRIES // max(backward.widest(), 1)) > _FEW_COLUMNS:
                 return np.vstack([block(indices[first : first + count]) for first in range(0, len(indices), count)])
-        return self._each_column(lambda v: self.flatten(backward(self.leaves(v))), indices)
+        return self._each_column(self._on_vectors(backward), indices)
